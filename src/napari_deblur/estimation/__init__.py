@@ -1,0 +1,1 @@
+"""A better PSF from the image itself, on tensors."""

@@ -1,0 +1,48 @@
+"""One round of blind estimation with an L0 prior on gradients (Vasu et al. 2018, Eq. 8 and 9)."""
+
+import torch
+from torch import Tensor
+
+from napari_deblur.estimation.kernel_fit import KernelFit
+from napari_deblur.operators.blur import Blur
+from napari_deblur.operators.edge import complete
+from napari_deblur.operators.gradient import gradient
+from napari_deblur.solvers.map_estimate import follow_edges
+
+
+def interior(blur: Blur, kernel: Tensor) -> Tensor:
+    """One where a point's blur falls mostly inside the frame, zero on the rest of the grid."""
+    mask = kernel.new_zeros(blur.shape)
+    margins = [min(k // 3 + 1, n // 4) for k, n in zip(kernel.shape, blur.frame, strict=True)]
+    mask[tuple(slice(m, n - m) for m, n in zip(margins, blur.frame, strict=True))] = 1
+    return mask
+
+
+def strong(edges: Tensor, threshold: float) -> Tensor:
+    """Eq. 9: the gradients whose magnitude reaches `threshold`."""
+    return edges * (edges.square().sum(0) >= threshold**2)
+
+
+def l0_fit(image: Tensor, kernel: Tensor, sparsity: float, start: Tensor | None = None) -> KernelFit:
+    """The equations for a better kernel, from a cartoon of the scene that keeps its main edges.
+
+    `start`, a restoration of the frame, takes the place of the first, edgeless estimate.
+    """
+    blur = Blur(kernel, image.shape[-2:])
+    data = complete(image, blur, steps=3)
+    evidence = blur.fft(data).mul_(blur.otf.conj())
+    scene = follow_edges(evidence, blur, data.new_zeros((2, *data.shape)), 2 * sparsity)
+    if start is not None:
+        blur.crop(scene).copy_(start)
+    for threshold in (0.5, 0.3, 0.18, 0.11, 0.065):
+        edges = strong(gradient(scene, blur.axes), threshold)
+        scene = follow_edges(evidence, blur, edges, sparsity / threshold**2)
+    edges = strong(gradient(scene, blur.axes), 0.04)
+    residual = gradient(data, blur.axes) - blur.filter(edges, blur.otf)
+    return KernelFit(blur, edges * interior(blur, kernel), residual, kernel)
+
+
+def pruned(kernel: Tensor, share: float) -> Tensor:
+    """The kernel without its weights under `share` of the peak."""
+    kept = torch.threshold(kernel, share * float(kernel.max()), 0.0)
+    return kept / kept.sum()

@@ -1,0 +1,113 @@
+"""Reading an image file of any supported format."""
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from napari_deblur.io.image import EAGER_BYTES, Image, reading
+
+TIFFS = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
+PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
+SUFFIXES = (*TIFFS, *PICTURES, ".npy", ".nd2", ".zarr")
+
+
+def read_image(
+    path: str | PathLike[str], *, axes: str | None = None, scene: int | None = None
+) -> Image:
+    """Read an image with its axes, spacing, channel names and optics, as far as it has them.
+
+    Parameters
+    ----------
+    path
+        A TIFF, OME-Zarr, ND2, PNG, JPEG or .npy file.
+    axes
+        What the axes are, such as ``"TYX"``, where the file does not say or is wrong.
+    scene
+        Which one, counted from zero, of a file that holds several.
+    """
+    path = Path(path)
+    with reading(path):
+        image = open_image(path, scene)
+        return image if axes is None else with_axes(image, axes)
+
+
+def with_axes(image: Image, axes: str) -> Image:
+    axes = axes.upper()
+    named = axes.replace("Q", "")
+    if len(axes) != image.ndim:
+        raise ValueError(
+            f"The axes {axes!r} do not fit an image of shape {image.shape}. "
+            "Give a letter for each axis."
+        )
+    if len(set(named)) < len(named) or not {"Y", "X"} <= set(named) <= set("TZCYXS"):
+        raise ValueError(
+            f"The axes {axes!r} are not understood. Use Y and X, and any of T (time), Z (depth), "
+            "C (channel) and S (colour), each once."
+        )
+    spacing = image.spacing
+    if spacing and ("Z" in axes) != (len(spacing) == 3):
+        spacing = (None, *spacing) if "Z" in axes else spacing[1:]
+    return replace(image, axes=axes, spacing=spacing)
+
+
+def count_scenes(path: Path) -> int:
+    if path.suffix.lower() in TIFFS:
+        from napari_deblur.io import tiff
+
+        return tiff.count_scenes(path)
+    if path.suffix.lower() == ".nd2":
+        from napari_deblur.io import nikon
+
+        return nikon.count_scenes(path)
+    return 1
+
+
+def open_image(path: Path, scene: int | None = None) -> Image:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ValueError(f"its format is unknown. Use one of {', '.join(SUFFIXES)}.")
+    count = count_scenes(path)
+    if (scene is None and count > 1) or not 0 <= (scene or 0) < count:
+        raise ValueError(f"it holds {count} scenes. Pick one with scene, from 0 to {count - 1}.")
+    if suffix in TIFFS:
+        from napari_deblur.io.tiff import read_tiff
+
+        return read_tiff(path, scene or 0)
+    if suffix == ".nd2":
+        from napari_deblur.io.nikon import read_nd2
+
+        return read_nd2(path, scene or 0)
+    if suffix == ".zarr":
+        from napari_deblur.io.ome_zarr import read_zarr
+
+        return read_zarr(path)
+    return _read_npy(path) if suffix == ".npy" else _read_picture(path)
+
+
+def default_axes(shape: tuple[int, ...]) -> str:
+    """The axes of a bare array: a last one of 3 or 4 is colour, and leading ones are unknown."""
+    if len(shape) < 2:
+        raise ValueError(f"The image has the shape {shape}, but it needs at least two axes.")
+    return ("YXS" if len(shape) > 2 and shape[-1] in (3, 4) else "YX").rjust(len(shape), "Q")
+
+
+def _read_npy(path: Path) -> Image:
+    mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+    data = np.array(mapped) if mapped.nbytes <= EAGER_BYTES else mapped
+    return Image(data, default_axes(data.shape))
+
+
+def _read_picture(path: Path) -> Image:
+    import imagecodecs
+    import imageio.v3 as iio
+
+    if path.suffix.lower() == ".png":  # Pillow would cut 16-bit colour down to 8 bits.
+        data = imagecodecs.png_decode(path.read_bytes())
+    else:
+        cmyk = iio.immeta(path, plugin="pillow")["mode"] == "CMYK"
+        data = iio.imread(path, plugin="pillow", rotate=True, mode="RGB" if cmyk else None)
+    if data.ndim == 3 and data.shape[-1] == 2:
+        data = data[..., [0, 0, 0, 1]]
+    return Image(data, "YXS"[: data.ndim])

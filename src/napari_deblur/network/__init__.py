@@ -1,0 +1,1 @@
+"""The CNNs that fuse several estimates into one image, and their files."""

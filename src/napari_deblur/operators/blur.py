@@ -1,0 +1,95 @@
+"""Convolution with one PSF on a periodic grid that is larger than the frame."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+# Room past the frame, even for a tiny PSF, in which opposite edges meet smoothly.
+LEAST_MARGIN = 12
+
+
+def fast_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """The smallest even sizes from `shape` upwards that the FFT is quick at."""
+    return tuple(2 * int(next_fast_len((n + 1) // 2, real=True)) for n in shape)
+
+
+def corner(shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(0, n) for n in shape)
+
+
+class Grid:
+    """Fourier transforms over the last axes of a tensor; leading axes are a batch."""
+
+    def __init__(self, shape: Sequence[int], like: Tensor) -> None:
+        self.shape = tuple(shape)
+        self.axes = tuple(range(-len(shape), 0))
+        self.dtype, self.device = like.dtype, like.device
+
+    def fft(self, x: Tensor) -> Tensor:
+        """The spectrum of `x`, which is padded with zeros if it is smaller than the grid."""
+        spectrum: Tensor = torch.fft.rfftn(x, s=self.shape, dim=self.axes)
+        return spectrum
+
+    def ifft(self, spectrum: Tensor) -> Tensor:
+        x: Tensor = torch.fft.irfftn(spectrum, s=self.shape, dim=self.axes)
+        return x
+
+    def filter(self, x: Tensor, response: Tensor) -> Tensor:
+        return self.ifft(self.fft(x).mul_(response))
+
+    def transfer(self, kernel: Tensor) -> Tensor:
+        """The spectrum of a kernel whose origin is at `n // 2`."""
+        sizes = kernel.shape[-len(self.shape) :]
+        padded = kernel.new_zeros((*kernel.shape[: -len(sizes)], *self.shape))
+        padded[(..., *corner(sizes))] = kernel
+        return self.fft(padded.roll([-(n // 2) for n in sizes], self.axes))
+
+    def kernel(self, spectrum: Tensor, shape: Sequence[int]) -> Tensor:
+        """The inverse of `transfer`, cut to `shape`."""
+        return self.ifft(spectrum).roll([n // 2 for n in shape], self.axes)[(..., *corner(shape))]
+
+    @cached_property
+    def frequencies(self) -> list[Tensor]:
+        """Radians per pixel along each axis, shaped to broadcast against a spectrum."""
+        result = []
+        for axis, n in zip(self.axes, self.shape, strict=True):
+            cycles = torch.fft.rfftfreq if axis == -1 else torch.fft.fftfreq
+            along = 2 * math.pi * cycles(n, dtype=self.dtype, device=self.device)
+            result.append(along.reshape(-1, *[1] * (-1 - axis)))
+        return result
+
+    @cached_property
+    def roughness(self) -> Tensor:
+        """The squared response of the forward-difference gradient."""
+        first, *others = (4 * torch.sin(w / 2) ** 2 for w in self.frequencies)
+        return sum(others, first)
+
+    def shift(self, x: Tensor, offset: Tensor) -> Tensor:
+        """Move `x` by a fraction of a pixel without blurring it."""
+        first, *others = (w * d for w, d in zip(self.frequencies, offset, strict=True))
+        return self.filter(x, torch.exp(-1j * sum(others, first)))
+
+
+class Blur(Grid):
+    """A PSF on a grid whose first corner holds the frame; the rest is the scene past its edge."""
+
+    def __init__(self, psf: Tensor, frame: Sequence[int]) -> None:
+        sizes = [n + max(k - 1, LEAST_MARGIN) for n, k in zip(frame, psf.shape, strict=True)]
+        super().__init__(fast_shape(sizes), psf)
+        self.frame = tuple(frame)
+        self.otf = self.transfer(psf)
+        self.power = self.otf.real**2 + self.otf.imag**2
+
+    def crop(self, scene: Tensor) -> Tensor:
+        return scene[(..., *corner(self.frame))]
+
+    def forward(self, scene: Tensor) -> Tensor:
+        """What the frame records of a scene that fills the grid."""
+        return self.crop(self.filter(scene, self.otf))
+
+    def adjoint(self, image: Tensor) -> Tensor:
+        return self.filter(image, self.otf.conj())

@@ -1,0 +1,1 @@
+"""The PSF type, its models, its repairs, and beads."""

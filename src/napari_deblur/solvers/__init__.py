@@ -1,0 +1,1 @@
+"""Classical deconvolution, on tensors."""

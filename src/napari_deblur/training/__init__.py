@@ -1,0 +1,1 @@
+"""Simulated blur, inexact kernels and the training loop."""
