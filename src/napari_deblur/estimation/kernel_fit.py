@@ -22,16 +22,38 @@ class KernelFit:
         lags = [2 * n - 1 for n in kernel.shape]
         power = (spectrum.conj() * spectrum).sum(0)
         self.energy = float(edges.square().sum())
-        self.response = self.small.transfer(_lags(grid, power, lags)).real
+        self.autocorrelation = _lags(grid, power, lags)
+        self.response = self.small.transfer(self.autocorrelation).real
         overlap = (spectrum.conj() * grid.fft(residual).flatten(0, -3)).sum(0)
-        self.slope = grid.kernel(overlap, kernel.shape)
+        self.overlap = _lags(grid, overlap, lags)
+        self.slope = self.overlap[
+            tuple(slice((n - 1) // 2, (n - 1) // 2 + n) for n in kernel.shape)
+        ]
         self.kernel = kernel
 
     def normal(self, kernel: Tensor) -> Tensor:
         return self.small.filter(kernel, self.response)[: kernel.shape[0], : kernel.shape[1]]
 
+    def step(self) -> Tensor:
+        """The unconstrained correction, nearly: the equations are inverted as if periodic."""
+        rows, columns = (
+            torch.bartlett_window(n + 2, periodic=False, device=self.kernel.device)[1:-1]
+            for n in self.autocorrelation.shape
+        )
+        power = self.small.transfer(self.autocorrelation * rows[:, None] * columns).real
+        # A slope that was cut off sharply would ring along the cut.
+        rows, columns = (torch.sin(torch.pi * w.clamp(max=0.5)) ** 2 for w in (rows, columns))
+        slope = self.small.transfer(self.overlap * rows[:, None] * columns)
+        floor = self.energy * (0.05 + 0.06 * self.small.roughness) + 1e-12
+        return self.small.kernel(slope / (power + floor), self.kernel.shape)
+
     def solve(
-        self, *, ridge: float = 0.0, damping: float = 0.0, cost: Tensor | float = 0.0, steps: int = 40
+        self,
+        *,
+        ridge: float = 0.0,
+        damping: float = 0.0,
+        cost: Tensor | float = 0.0,
+        steps: int = 40,
     ) -> Tensor:
         """Accelerated projected gradient; the weights are relative to the edges' energy.
 
@@ -55,7 +77,7 @@ class KernelFit:
 
 
 def _lags(grid: Grid, power: Tensor, shape: list[int]) -> Tensor:
-    """An autocorrelation around lag zero; on a small grid it wraps, as the correlation did."""
+    """A correlation around lag zero; on a small grid it wraps."""
     rows, columns = (
         (torch.arange(n, device=power.device) - n // 2) % size
         for n, size in zip(shape, grid.shape, strict=True)

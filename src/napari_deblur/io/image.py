@@ -62,6 +62,13 @@ class Image:
         return np.array(self.data, dtype=dtype, copy=copy or None)
 
 
+def default_axes(shape: tuple[int, ...]) -> str:
+    """The axes of a bare array: a last one of 3 or 4 is colour, and leading ones are unknown."""
+    if len(shape) < 2:
+        raise ValueError(f"The image has the shape {shape}, but it needs at least two axes.")
+    return ("YXS" if len(shape) > 2 and shape[-1] in (3, 4) else "YX").rjust(len(shape), "Q")
+
+
 def micrometres(value: Any, unit: Any = "µm") -> float | None:
     """A recorded length, or None if it or its unit is missing or meaningless."""
     factor = MICROMETRES.get(str(unit).lower())
@@ -76,6 +83,11 @@ def spacing_of(
     if y is None or x is None:
         return None
     return (z, y, x) if "Z" in axes else (y, x)
+
+
+def sidecar(path: Path) -> Path | None:
+    """Where the record goes, for a format that cannot hold it."""
+    return path.with_name(path.name + ".json") if path.suffix.lower() in (".npy", ".png") else None
 
 
 def recorded(**values: Any) -> dict[str, Any]:

@@ -16,7 +16,9 @@ def read_table(path: Path) -> NDArray[np.float64]:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"a kernel as text can be {MOST_BYTES >> 20} MB at most. Crop it.")
     text = str(charset_normalizer.from_path(path).best() or "").replace("\N{MINUS SIGN}", "-")
-    lines = [(n, line.partition("#")[0].strip("[] ")) for n, line in enumerate(text.splitlines(), 1)]
+    lines = [
+        (n, line.partition("#")[0].strip("[] ")) for n, line in enumerate(text.splitlines(), 1)
+    ]
     lines = [(n, line) for n, line in lines if line.strip(' \t,;"\x1a')]
     delimiter = _delimiter(lines[-1][1] if lines else "")
     rows = [(n, _cells(line, delimiter)) for n, line in lines]

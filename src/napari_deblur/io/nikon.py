@@ -22,9 +22,9 @@ def count_scenes(path: Path) -> int:
         return int(file.sizes.get("P", 1))
 
 
-def read_nd2(path: Path, scene: int) -> Image:
+def read_nd2(path: Path, scene: int, lazy: bool) -> Image:
     with nd2.ND2File(path) as file:
-        data: Any = file.asarray().copy() if file.nbytes <= EAGER_BYTES else file.to_dask()
+        data: Any = file.to_dask() if lazy or file.nbytes > EAGER_BYTES else file.asarray().copy()
         data = data[tuple(scene if axis == "P" else slice(None) for axis in file.sizes)]
         axes = "".join(a if a in "TZCYXS" else "Q" for a in file.sizes if a != "P")
         channels = [] if file.is_legacy else file.metadata.channels or []
@@ -41,10 +41,14 @@ def read_nd2(path: Path, scene: int) -> Image:
 
 def _optics(channel: Any) -> dict[str, Any]:
     scope = channel.microscope
+    emission = micrometres(channel.channel.emissionLambdaNm, "nm")
+    magnification = (scope.objectiveMagnification or 0) * (scope.projectiveMagnification or 1)
+    airy = 1.22 * (emission or 0) * magnification / (scope.objectiveNumericalAperture or 1)
     return recorded(
+        pinhole=round((scope.pinholeDiameterUm or 0) / airy, 2) if airy > 0 else None,
         na=scope.objectiveNumericalAperture,
         immersion_index=scope.immersionRefractiveIndex,
-        wavelength=micrometres(channel.channel.emissionLambdaNm, "nm"),
+        wavelength=emission,
         excitation=micrometres(channel.channel.excitationLambdaNm, "nm"),
         modality=next((v for k, v in MODALITIES.items() if k in scope.modalityFlags), None),
     )

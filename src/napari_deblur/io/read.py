@@ -1,12 +1,14 @@
 """Reading an image file of any supported format."""
 
+import glob
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from napari_deblur.io.image import EAGER_BYTES, Image, reading
+from napari_deblur.io.image import EAGER_BYTES, Image, default_axes, reading
 
 TIFFS = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
@@ -14,23 +16,51 @@ SUFFIXES = (*TIFFS, *PICTURES, ".npy", ".nd2", ".zarr")
 
 
 def read_image(
-    path: str | PathLike[str], *, axes: str | None = None, scene: int | None = None
+    path: str | PathLike[str],
+    *,
+    axes: str | None = None,
+    scene: int | None = None,
+    lazy: bool = False,
 ) -> Image:
     """Read an image with its axes, spacing, channel names and optics, as far as it has them.
 
     Parameters
     ----------
     path
-        A TIFF, OME-Zarr, ND2, PNG, JPEG or .npy file.
+        A TIFF, OME-Zarr, ND2, PNG, JPEG or .npy file, or a folder of numbered TIFF files.
     axes
         What the axes are, such as ``"TYX"``, where the file does not say or is wrong.
     scene
         Which one, counted from zero, of a file that holds several.
+    lazy
+        Leave the pixels on disk, as a dask array, where the format allows it. Files of over
+        128 MB always are.
     """
     path = Path(path)
     with reading(path):
-        image = open_image(path, scene)
+        image = open_image(path, scene, lazy)
         return image if axes is None else with_axes(image, axes)
+
+
+def find_images(places: Sequence[str | PathLike[str]]) -> list[Path]:
+    """The images that files, folders and globs name, each once, in order."""
+    found: list[Path] = []
+    for place in map(Path, places):
+        matches = (
+            [place] if place.exists() else sorted(map(Path, glob.glob(str(place), recursive=True)))
+        )
+        if not matches and not glob.has_magic(str(place)):
+            matches = [place]  # Reading it will say that it is missing.
+        count = len(found)
+        for match in matches:
+            if match.is_dir() and match.suffix.lower() != ".zarr":
+                visible = (path for path in match.iterdir() if not path.name.startswith("."))
+                found += sorted(path for path in visible if path.suffix.lower() in SUFFIXES)
+            elif match == place or match.suffix.lower() in SUFFIXES:
+                found.append(match)
+        if len(found) == count:
+            raise FileNotFoundError(f"There are no images in {place}: no {', '.join(SUFFIXES)}.")
+    return list({path.resolve(): path for path in found}.values())
 
 
 def with_axes(image: Image, axes: str) -> Image:
@@ -61,11 +91,19 @@ def count_scenes(path: Path) -> int:
         from napari_deblur.io import nikon
 
         return nikon.count_scenes(path)
+    if path.suffix.lower() == ".zarr":
+        from napari_deblur.io import ome_zarr
+
+        return len(ome_zarr.scenes(path))
     return 1
 
 
-def open_image(path: Path, scene: int | None = None) -> Image:
+def open_image(path: Path, scene: int | None = None, lazy: bool = False) -> Image:
     suffix = path.suffix.lower()
+    if path.is_dir() and suffix != ".zarr":
+        from napari_deblur.io.tiff import read_series
+
+        return read_series([file for file in find_images([path]) if file.suffix.lower() in TIFFS])
     if suffix not in SUFFIXES:
         raise ValueError(f"its format is unknown. Use one of {', '.join(SUFFIXES)}.")
     count = count_scenes(path)
@@ -74,23 +112,16 @@ def open_image(path: Path, scene: int | None = None) -> Image:
     if suffix in TIFFS:
         from napari_deblur.io.tiff import read_tiff
 
-        return read_tiff(path, scene or 0)
+        return read_tiff(path, scene or 0, lazy)
     if suffix == ".nd2":
         from napari_deblur.io.nikon import read_nd2
 
-        return read_nd2(path, scene or 0)
+        return read_nd2(path, scene or 0, lazy)
     if suffix == ".zarr":
         from napari_deblur.io.ome_zarr import read_zarr
 
-        return read_zarr(path)
+        return read_zarr(path, scene or 0, lazy)
     return _read_npy(path) if suffix == ".npy" else _read_picture(path)
-
-
-def default_axes(shape: tuple[int, ...]) -> str:
-    """The axes of a bare array: a last one of 3 or 4 is colour, and leading ones are unknown."""
-    if len(shape) < 2:
-        raise ValueError(f"The image has the shape {shape}, but it needs at least two axes.")
-    return ("YXS" if len(shape) > 2 and shape[-1] in (3, 4) else "YX").rjust(len(shape), "Q")
 
 
 def _read_npy(path: Path) -> Image:

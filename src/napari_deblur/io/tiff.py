@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +11,13 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from napari_deblur.io.image import EAGER_BYTES, Image, micrometres, spacing_of
+from napari_deblur.io.image import EAGER_BYTES, Image, micrometres, reading, spacing_of
 from napari_deblur.io.ome import with_ome
 
 RECORD = '{"napari-deblur"'
 # No lossless codec shrinks real pixels this much, so a header that claims it is damaged.
 MOST_COMPRESSION = 50_000
+SERIES_AXES = {"t": "T", "time": "T", "z": "Z", "c": "C", "ch": "C", "channel": "C"}
 
 
 def count_scenes(path: Path) -> int:
@@ -22,11 +25,11 @@ def count_scenes(path: Path) -> int:
         return len(_scenes(file))
 
 
-def read_tiff(path: Path, scene: int) -> Image:
+def read_tiff(path: Path, scene: int, lazy: bool = False) -> Image:
     with tifffile.TiffFile(path) as file:
         series = _scenes(file)[scene]
         _check_whole(file, series)
-        lazy = series.nbytes > EAGER_BYTES and series in file.series
+        lazy = (lazy or series.nbytes > EAGER_BYTES) and series in file.series
         image = Image(_lazy(path, file, series) if lazy else series.asarray(), _axes(file, series))
         imagej = file.imagej_metadata or {}
         note = str(imagej.get("Info", ""))
@@ -38,6 +41,43 @@ def read_tiff(path: Path, scene: int) -> Image:
     return replace(image, record=record)
 
 
+def read_series(files: Sequence[Path]) -> Image:
+    """Numbered files as one lazy image. A t, z or c before a number names its axis."""
+    import dask.array
+
+    if not files or len({re.sub(r"\d+", "", file.name) for file in files}) > 1:
+        raise ValueError("it is not a series: TIFF files whose names differ only in their numbers.")
+    numbers = np.array([[int(n) for n in re.findall(r"\d+", file.stem)] for file in files])
+    varying = [n for n in range(numbers.shape[1]) if np.ptp(numbers[:, n])]
+    values = [np.unique(numbers[:, n]) for n in varying]
+    sizes = tuple(len(v) for v in values)
+    if math.prod(sizes) != len(files) or any(np.ptp(np.diff(v)) for v in values):
+        raise ValueError("its numbers have gaps, so some files of the series are missing.")
+    first = read_tiff(files[0], 0)
+    words = re.findall(r"([a-z]*)[_ =-]?\d+", files[0].stem.lower())
+    axes = ""
+    for n in varying:
+        letter = SERIES_AXES.get(words[n], "Q")
+        axes += "Q" if letter in axes + first.axes else letter
+    ordered = [files[n] for n in sorted(range(len(files)), key=lambda n: tuple(numbers[n]))]
+    load = dask.delayed(_series_file)
+    planes = [
+        dask.array.from_delayed(load(file.resolve(), first.shape), first.shape, first.data.dtype)
+        for file in ordered
+    ]
+    data = dask.array.stack(planes).reshape(*sizes, *first.shape)
+    spacing = (None, *first.spacing) if first.spacing and "Z" in axes else first.spacing
+    data = data.compute() if data.nbytes <= EAGER_BYTES else data
+    return replace(first, data=data, axes=axes + first.axes, spacing=spacing)
+
+
+def _series_file(path: Path, shape: tuple[int, ...]) -> Any:
+    with reading(path):
+        if (image := read_tiff(path, 0)).shape != shape:
+            raise ValueError(f"it is {image.shape}, but the series' first file is {shape}.")
+        return np.asarray(image)
+
+
 def _scenes(file: tifffile.TiffFile) -> list[Any]:
     """The series, without thumbnails. Planes that were appended one by one are one stack."""
     scenes = [s for s in file.series if not s.keyframe.is_reduced] or list(file.series)
@@ -46,7 +86,9 @@ def _scenes(file: tifffile.TiffFile) -> list[Any]:
     alike = len({(s.shape, s.dtype) for s in scenes}) == 1
     if len(scenes) > 1 and alike and scenes[0].kind == "shaped" and scenes[0].ndim == 2:
         pages = [scene.keyframe for scene in scenes]
-        return [tifffile.TiffPageSeries(pages, (len(pages), *pages[0].shape), pages[0].dtype, "QYX")]
+        return [
+            tifffile.TiffPageSeries(pages, (len(pages), *pages[0].shape), pages[0].dtype, "QYX")
+        ]
     return scenes
 
 
@@ -100,7 +142,9 @@ def _lazy(path: Path, file: tifffile.TiffFile, series: Any) -> Any:
         dtype = np.dtype(file.byteorder + series.dtype.char)
         source = RawPixels(path.resolve(), series.shape, dtype, series.dataoffset)
     else:
-        source = CompressedPixels(path.resolve(), series.shape, series.dtype, file.series.index(series))
+        source = CompressedPixels(
+            path.resolve(), series.shape, series.dtype, file.series.index(series)
+        )
     chunks = [-1 if axis == "S" else 4096 if axis in "YX" else 1 for axis in series.axes]
     empty = np.empty((0,) * series.ndim, source.dtype)
     return dask.array.from_array(source, chunks, name=False, meta=empty)
@@ -109,12 +153,17 @@ def _lazy(path: Path, file: tifffile.TiffFile, series: Any) -> Any:
 class RawPixels:
     """Uncompressed pixels in a file, mapped only while they are read, to keep memory low."""
 
-    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], place: int) -> None:
+    def __init__(
+        self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], place: int
+    ) -> None:
         self.path, self.shape, self.dtype, self.place = path, shape, dtype, place
         self.ndim = len(shape)
 
     def __getitem__(self, index: Any) -> Any:
         return np.array(np.memmap(self.path, self.dtype, "r", self.place, self.shape)[index])
+
+    def __setitem__(self, index: Any, block: Any) -> None:
+        np.memmap(self.path, self.dtype, "r+", self.place, self.shape)[index] = block
 
 
 class CompressedPixels(RawPixels):

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
@@ -11,11 +11,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
-from napari_deblur.network.architectures import ARCHITECTURES
+from napari_deblur.io.atomic import whole_file
+from napari_deblur.network.architectures import CompactNet, PaperNet
+from napari_deblur.operators.blur import corner
 from napari_deblur.solvers.map_estimate import SPARSE, noise_lambdas
 
 FORMAT = 1
 WEIGHTS = Path(__file__).parent / "weights"
+SHIPPED = ("photograph", "fluorescence-2d", "fluorescence-3d")
 MOST_WIDTH = 1024
 
 
@@ -26,29 +29,44 @@ class Design:
     architecture: str = "compact"
     widths: tuple[int, ...] = (48, 96, 128)
     alpha: float = SPARSE
-    # Each input's λ, times the noise variance of an image of unit span.
+    # For "map", each input's λ times the noise variance of an image of unit span.
+    # For "richardson_lucy", each input's number of iterations.
     strengths: tuple[float, ...] = noise_lambdas(1.0)
+    solver: str = "map"
+    ndim: int = 2
 
 
 class Model:
     def __init__(self, design: Design, name: str = "") -> None:
         self.design, self.name = design, name
+        inputs, photons = len(design.strengths), design.solver == "richardson_lucy"
+        self.net: CompactNet | PaperNet
         with torch.device("cpu"):
-            self.net = ARCHITECTURES[design.architecture](len(design.strengths), design.widths)
-        self.net.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+            if design.architecture == "paper":
+                self.net = PaperNet(inputs, design.widths)
+            else:
+                self.net = CompactNet(inputs, design.widths, design.ndim, photons)
+        layout = torch.channels_last if design.ndim == 2 else torch.channels_last_3d
+        self.net.float().to(memory_format=layout).eval()  # type: ignore[call-overload]
 
     def lambdas(self, noise: float) -> tuple[float, ...]:
         return tuple(strength / noise**2 for strength in self.design.strengths)
 
-    def __call__(self, estimates: Tensor, noise: Tensor) -> Tensor:
-        """Fuse estimates (batch, strengths, y, x) of any size."""
-        height, width = estimates.shape[-2:]
-        extra = (0, -width % self.net.stride, 0, -height % self.net.stride)
-        padded = functional.pad(estimates, extra, mode="replicate") if any(extra) else estimates
+    def __call__(self, estimates: Tensor, noise: Tensor, traits: Tensor) -> Tensor:
+        """Fuse estimates (batch, strengths, *space); `noise` is (batch) or (batch, *space)."""
+        space = estimates.shape[2:]
+        pairs = zip(space[::-1], self.net.strides[::-1], strict=True)
+        extra = [n for size, stride in pairs for n in (0, -size % stride)]
+        if noise.ndim == 1:
+            noise = noise.reshape(-1, *[1] * len(space))
+        elif any(extra):
+            noise = functional.pad(noise, extra, mode="replicate")
+        if any(extra):
+            estimates = functional.pad(estimates, extra, mode="replicate")
         device = estimates.device.type
         with torch.autocast(device, torch.bfloat16, enabled=has_bfloat16(device)):
-            image: Tensor = self.net.to(estimates.device)(padded, noise)
-        return image[:, :height, :width]
+            image: Tensor = self.net.to(estimates.device)(estimates, noise, traits)
+        return image[(..., *corner(space))]
 
     def save(self, path: Path) -> None:
         weights = {
@@ -56,9 +74,8 @@ class Model:
             for name, value in self.net.state_dict().items()
         }
         record = json.dumps({"format": FORMAT, **asdict(self.design)})
-        partial = path.with_name(path.name + ".partial")
-        save_file(weights, partial, metadata={"napari-deblur": record})
-        partial.replace(path)
+        with whole_file(path) as partial:
+            save_file(weights, partial, metadata={"napari-deblur": record})
 
 
 @cache
@@ -69,28 +86,21 @@ def has_bfloat16(device: str) -> bool:
     return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def shipped_models() -> list[str]:
-    return sorted(path.stem for path in WEIGHTS.glob("*.safetensors"))
-
-
 def load_model(source: str | Path) -> Model:
     """A shipped model by its name, or a file that `napari-deblur train` wrote."""
-    if source in shipped_models():
-        return _shipped(str(source))
+    if source in SHIPPED:
+        return _read(WEIGHTS / f"{source}.safetensors", str(source))
     if not Path(source).is_file():
         raise FileNotFoundError(
             f"There is no model file {str(source)!r}. Give the path of one, "
-            f"or the name of a shipped model: {', '.join(shipped_models())}."
+            f"or the name of a shipped model: {', '.join(SHIPPED)}."
         )
-    return _read(Path(source), str(Path(source).resolve()))
+    path = Path(source).resolve()
+    return _read(path, str(path), path.stat().st_mtime_ns)
 
 
-@cache
-def _shipped(name: str) -> Model:
-    return _read(WEIGHTS / f"{name}.safetensors", name)
-
-
-def _read(path: Path, name: str) -> Model:
+@lru_cache(8)
+def _read(path: Path, name: str, modified: int = 0) -> Model:
     try:
         with safe_open(path, "pt") as file:
             record = json.loads(file.metadata()["napari-deblur"])

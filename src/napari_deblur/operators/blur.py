@@ -74,13 +74,32 @@ class Grid:
         return self.filter(x, torch.exp(-1j * sum(others, first)))
 
 
+def core_reach(psf: Tensor, share: float = 0.01) -> list[int]:
+    """Along each axis, how far from the origin the PSF exceeds `share` of its peak."""
+    places = torch.nonzero(psf > share * psf.max())
+    reach: list[int] = (places - places.new_tensor(psf.shape) // 2).abs().amax(0).tolist()
+    return reach
+
+
+def margins(psf: Tensor) -> list[int]:
+    """The room past the frame along each axis.
+
+    Half the PSF keeps the frame from wrapping onto itself. Opposite edges then share the scene
+    between them, which is harmless for faint tails but not for the core.
+    """
+    pairs = zip(psf.shape, core_reach(psf), strict=True)
+    return [max(min(2 * core + 4, k - 1), k // 2, LEAST_MARGIN) for k, core in pairs]
+
+
 class Blur(Grid):
     """A PSF on a grid whose first corner holds the frame; the rest is the scene past its edge."""
 
-    def __init__(self, psf: Tensor, frame: Sequence[int]) -> None:
-        sizes = [n + max(k - 1, LEAST_MARGIN) for n, k in zip(frame, psf.shape, strict=True)]
+    def __init__(self, psf: Tensor, frame: Sequence[int], like: Tensor | None = None) -> None:
+        """`like` is another PSF of the same shape whose grid is to be used."""
+        room = margins(psf if like is None else like)
+        sizes = [max(n + m, k) for n, m, k in zip(frame, room, psf.shape, strict=True)]
         super().__init__(fast_shape(sizes), psf)
-        self.frame = tuple(frame)
+        self.psf, self.frame = psf, tuple(frame)
         self.otf = self.transfer(psf)
         self.power = self.otf.real**2 + self.otf.imag**2
 

@@ -28,7 +28,7 @@ def complete(
     periodic solver then gives the result that a solver with a masked data term would.
     `unknown` marks pixels inside the frame whose values are not to be trusted.
     """
-    data = _bridge(image, blur)
+    data = bridge(image, blur)
     missing = torch.ones_like(data)
     blur.crop(missing)[...] = 0 if unknown is None else unknown
     total = blur.power + smoothness * blur.roughness
@@ -53,7 +53,7 @@ def complete(
     return data
 
 
-def _bridge(image: Tensor, blur: Blur) -> Tensor:
+def bridge(image: Tensor, blur: Blur) -> Tensor:
     """Join each edge to the opposite one by a straight ramp."""
     for axis, size in zip(blur.axes, blur.shape, strict=True):
         n = image.shape[axis]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # No PSF is right to better than this share of the span, so cleaner data count as this noisy.
-NOISE_FLOOR = 0.0015
+NOISE_FLOOR = 0.005
 SAMPLES = 250_000
 
 
@@ -33,22 +33,33 @@ def measure_levels(image: Tensor) -> Levels:
         stride += 1
     sample = values[::stride]
     low, high = (float(sample.kthvalue(1 + int(q * (len(sample) - 1)))[0]) for q in (1e-3, 0.999))
-    # A few beads on an empty field lie wholly above any percentile.
-    brightest = float(functional.avg_pool2d(_planes(image), _block(image, 3)).max())
+    # A few beads on an empty field lie wholly above any percentile; unlike hot pixels,
+    # they are bright in two neighbouring rows.
+    brightest = float(torch.minimum(image, image.roll(1, -2)).max())
     span = max(high - low, 0.25 * (brightest - low)) or float(image.max() - image.min()) or 1.0
-    return Levels(low, span, span * noise_level(image / span))
+    return Levels(low, span, span * noise_level((image - low).div_(span)))
 
 
 def noise_level(image: Tensor) -> float:
-    """The standard deviation of white noise, from the finest detail, which blur has emptied."""
-    detail = _planes(image)
-    for axis in (-2, -1):
-        if detail.shape[axis] > 2:
-            detail = detail.diff(n=2, dim=axis).div_(math.sqrt(6))
-    variances = functional.avg_pool2d(detail.square(), _block(detail, 8)).flatten()
+    """The typical standard deviation of white noise, in an image of about unit span."""
+    variances = block_statistics(image)[1]
     # Clipped and masked areas are flat, and say nothing of the noise elsewhere.
     variances = variances[variances > 1e-11]
     return 1.02 * math.sqrt(float(variances.median())) if len(variances) else 0.0
+
+
+def block_statistics(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Each block's mean, and its variance in the finest detail, which blur has emptied."""
+    detail = centre = _planes(image)
+    for axis in (-2, -1):
+        if (size := detail.shape[axis]) > 2:
+            detail = detail.diff(n=2, dim=axis).div_(math.sqrt(6))
+            centre = centre.narrow(axis, 1, size - 2)
+    block = _block(detail, 8)
+    means, variances = (
+        functional.avg_pool2d(x, block).flatten() for x in (centre, detail.square())
+    )
+    return means, variances
 
 
 def _planes(image: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A description of a microscope, checked when it is made."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 MODALITIES = ("widefield", "confocal", "spinning_disk", "two_photon", "light_sheet")
@@ -93,6 +93,14 @@ class Optics:
         index, wavelength = self.immersion_index, self.imaging_wavelength
         axial = wavelength / (2 * (index - math.sqrt(index**2 - self.aperture**2)))
         return axial, wavelength / (4 * self.aperture)
+
+
+def missing_optics(known: Mapping[str, object], spacing: Sequence[float | None]) -> list[str]:
+    """What else a PSF takes, in a microscopist's words."""
+    needed = {"na": "NA", "wavelength": "emission wavelength", "immersion_index": "immersion index"}
+    missing = [word for name, word in needed.items() if name not in known]
+    missing += ["pixel size"] * (None in spacing[-2:])
+    return missing + ["Z step"] * (len(spacing) == 3 and spacing[0] is None)
 
 
 def checked_spacing(spacing: Iterable[float], ndim: int | None = None) -> tuple[float, ...]:

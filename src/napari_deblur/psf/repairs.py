@@ -114,22 +114,29 @@ def _in_corner(weights: Weights) -> bool:
     return bool(hollow) and all(hollow) and any(wraps)
 
 
-def peak_of(weights: Weights) -> NDArray[np.int_]:
-    top = np.argwhere(weights >= 0.99 * weights.max())
-    return np.asarray(np.floor(top.mean(axis=0) + 0.5), dtype=int)
+def peak_of(weights: Weights) -> Weights:
+    """The brightest pixel, or the middle of several that tie, to half a pixel."""
+    top = np.argwhere(weights >= 0.9999 * weights.max())
+    return np.asarray(np.rint(2 * top.mean(axis=0)) / 2)
 
 
-def centred(weights: Weights, centre: NDArray[np.int_]) -> Weights:
+def centred(weights: Weights, centre: Weights) -> Weights:
     """Pad, losing nothing, so that `centre` becomes the origin."""
-    after = np.array(weights.shape) - 1 - centre
-    half = np.maximum(centre, after)
-    return np.pad(weights, list(zip(half - centre, half - after, strict=True)))
+    before = np.ceil(centre).astype(int)
+    after = np.array(weights.shape) - 1 - before
+    half = np.maximum(before, after)
+    padded = np.pad(weights, list(zip(half - before, half - after, strict=True)))
+    if (before == centre).all():
+        return padded
+    return np.asarray(ndimage.shift(padded, before - centre, mode="nearest").clip(0))
 
 
 def is_spot(weights: Weights) -> bool:
     """Whether a 2D kernel is one round spot, as a lens makes and camera shake does not."""
     core = np.maximum(centred(weights, peak_of(weights)) - 0.2 * weights.max(), 0)
     places = np.indices(core.shape).reshape(2, -1)
-    narrow, wide = np.linalg.eigvalsh(np.cov(places, aweights=core.ravel(), ddof=0) + np.eye(2) / 12)
+    narrow, wide = np.linalg.eigvalsh(
+        np.cov(places, aweights=core.ravel(), ddof=0) + np.eye(2) / 12
+    )
     symmetry = (core * core[::-1, ::-1]).sum() / (core**2).sum()
     return bool(symmetry > 0.8 and wide < 2.5 * narrow)

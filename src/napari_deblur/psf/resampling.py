@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,3 +38,17 @@ def resampled(psf: PSF, spacing: Sequence[float | None]) -> PSF:
         weights = np.diff(CubicSpline(old, running, axis)(new.clip(old[0], old[-1])), axis=axis)
     note = f"Resampled it from {psf.spacing} µm to the image's {steps} µm."
     return PSF(weights.clip(0), steps, psf.optics, (*psf.notes, note))
+
+
+def reframed(psf: PSF, shape: Sequence[int]) -> PSF:
+    """`psf` cut or padded to `shape` around its origin."""
+    padded = np.pad(psf.data, [(n, n) for n in shape])
+    starts = (new + old // 2 - new // 2 for old, new in zip(psf.shape, shape, strict=True))
+    window = tuple(slice(start, start + n) for start, n in zip(starts, shape, strict=True))
+    return replace(psf, data=padded[window])
+
+
+def moved_light(old: PSF, new: PSF) -> float:
+    """The share of the light that lies elsewhere in `new`, from 0 to 1."""
+    shape = np.maximum(old.shape, new.shape) | 1
+    return float(np.abs(reframed(old, shape).data - reframed(new, shape).data).sum() / 2)

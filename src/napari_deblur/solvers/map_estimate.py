@@ -31,17 +31,29 @@ def map_estimates(
     tick: Callable[[], None] = lambda: None,
 ) -> Tensor:
     """One estimate for each λ, stacked on a new first axis, of an image of about unit span."""
-    estimates = image.new_empty((len(lambdas), *image.shape))
     if alpha == SPARSE:
-        evidence = blur.fft(complete(image, blur, unknown, tick=tick)).mul_(blur.otf.conj())
-    for estimate, strength in zip(estimates, lambdas, strict=True):
-        if alpha == SPARSE:
-            scene = sparse_scene(evidence, blur, strength, tick)
-        else:
-            data = complete(image, blur, unknown, smoothness=2 / strength, steps=24, tick=tick)
-            scene = _solve(blur.fft(data).mul_(blur.otf.conj()), blur, 2 / strength)
-        estimate.copy_(blur.crop(scene))
-    return estimates
+        data = complete(image, blur, unknown, tick=tick)
+        return blur.crop(estimates_from(data, blur, lambdas, alpha, tick))
+    # The Gaussian prior's minimiser is exact only if the data are completed at its own strength.
+    estimates = []
+    for strength in lambdas:
+        data = complete(image, blur, unknown, smoothness=2 / strength, steps=24, tick=tick)
+        estimates.append(blur.crop(estimates_from(data, blur, [strength], alpha)))
+    return torch.cat(estimates)
+
+
+def estimates_from(
+    data: Tensor,
+    blur: Blur,
+    lambdas: Sequence[float],
+    alpha: float,
+    tick: Callable[[], None] = lambda: None,
+) -> Tensor:
+    """The estimates over the whole grid, from data that have been completed over it."""
+    evidence = blur.fft(data).mul_(blur.otf.conj())
+    if alpha == SPARSE:
+        return torch.stack([sparse_scene(evidence, blur, strength, tick) for strength in lambdas])
+    return torch.stack([_solve(evidence.clone(), blur, 2 / strength) for strength in lambdas])
 
 
 def sparse_scene(

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage, optimize
 from torch import Tensor
 
-from napari_deblur.estimation.l0 import l0_fit, pruned
+from napari_deblur.estimation.l0 import l0_fit
 from napari_deblur.training.kernels import Kernel, log_uniform, normalised
 
 
@@ -84,7 +84,9 @@ def distorted(kernel: Kernel, rng: np.random.Generator, severity: float) -> Kern
     places += amount(0.6) * np.stack([field(3), field(3)])
     kernel = normalised(ndimage.map_coordinates(kernel, places))
     kernel *= np.exp(amount(0.35) * field(rng.uniform(1, 4)) + amount(0.45) * field(0.3))
-    kernel = ndimage.gaussian_filter(kernel, amount(0.9) ** 0.7) ** np.exp(amount(0.3) * rng.normal())
+    kernel = ndimage.gaussian_filter(kernel, amount(0.9) ** 0.7) ** np.exp(
+        amount(0.3) * rng.normal()
+    )
     near = normalised(ndimage.gaussian_filter(kernel, rng.uniform(1, 6)))
     speckle = near * np.maximum(field(rng.uniform(0.3, 1)) - rng.uniform(0, 1.5), 0)
     kernel = normalised(kernel) + amount(0.2) * speckle / (speckle.sum() + 1e-12)
@@ -94,9 +96,20 @@ def distorted(kernel: Kernel, rng: np.random.Generator, severity: float) -> Kern
 
 def estimated(kernel: Kernel, blurred: Tensor, rng: np.random.Generator) -> Kernel:
     """Where rounds of blind estimation go from near the truth, so the errors are their own."""
-    guess = torch.from_numpy(np.pad(distorted(kernel, rng, rng.uniform(0.3, 1.2)), 1)).float()
-    sparsity, ridge = log_uniform(rng, 2e-4, 4e-3), log_uniform(rng, 0.003, 0.5)
-    share = rng.uniform(0, 0.08)
-    for _ in range(rng.integers(1, 5)):
-        guess = pruned(l0_fit(blurred, guess, sparsity).solve(ridge=ridge, steps=20), share)
-    return guess.double().numpy()
+    guess = np.pad(distorted(kernel, rng, rng.uniform(0.3, 1.4)), 1)
+    sparsity, ridge = log_uniform(rng, 3e-4, 4e-3), log_uniform(rng, 0.01, 1.5)
+    smoothing = rng.uniform(0.2, 0.75)
+    for _ in range(rng.integers(1, 4)):
+        fit = l0_fit(blurred, torch.from_numpy(guess).float(), sparsity)
+        solved = fit.solve(ridge=ridge, steps=20).double().numpy()
+        guess = tidied(ndimage.gaussian_filter(solved, smoothing), rng)
+    return guess
+
+
+def tidied(kernel: Kernel, rng: np.random.Generator) -> Kernel:
+    """Blind methods end by dropping faint weights, and often small islands too."""
+    cut = rng.uniform(0.01, 0.14) * kernel.max()
+    kernel = normalised((kernel - cut * rng.uniform(0, 0.7)) * (kernel > cut))
+    islands, _ = ndimage.label(kernel, np.ones((3, 3)))
+    shares = np.bincount(islands.ravel(), kernel.ravel())
+    return normalised(kernel * (shares[islands] >= rng.uniform(0, 0.05) * shares.max()))

@@ -24,7 +24,7 @@ def shake_kernel(rng: np.random.Generator, extent: float) -> Kernel:
     for step in np.ndindex(2, 2):
         share = np.where(step, fraction, 1 - fraction).prod(axis=1)
         np.add.at(kernel, tuple((corner + step).T), share)
-    return normalised(ndimage.gaussian_filter(kernel, rng.uniform(0.2, 0.65)))
+    return normalised(ndimage.gaussian_filter(kernel, rng.uniform(0.2, 0.55)))
 
 
 def round_kernel(profile: str, radii: tuple[float, float], angle: float) -> Kernel:
@@ -42,13 +42,22 @@ def round_kernel(profile: str, radii: tuple[float, float], angle: float) -> Kern
 
 def random_kernel(rng: np.random.Generator) -> tuple[str, Kernel]:
     """One kernel from the whole training mix, with the name of its kind."""
-    kind = str(rng.choice(["shake", "disk", "gaussian", "moffat"], p=[0.73, 0.1, 0.09, 0.08]))
+    kind = str(rng.choice(["shake", "disk", "gaussian", "moffat"], p=[0.78, 0.08, 0.08, 0.06]))
     if kind == "shake":
         extent = rng.uniform(4, 28) if rng.random() < 0.87 else rng.uniform(28, 65)
         return kind, shake_kernel(rng, extent)
     radius = log_uniform(rng, 1.2, 9) if kind == "disk" else log_uniform(rng, 0.5, 3.2)
     radii = (radius, radius * np.exp(rng.normal(0, 0.12)))
     return kind, round_kernel(kind, radii, rng.uniform(0, np.pi))
+
+
+def roughened(kernel: Kernel, rng: np.random.Generator) -> Kernel:
+    """Real blur is less tidy than a formula: uneven, and with a faint halo."""
+    uneven = kernel * np.exp(rng.normal(0, rng.uniform(0, 0.25), kernel.shape))
+    halo = ndimage.gaussian_filter(np.pad(uneven, 2), rng.uniform(1, 3))
+    return normalised(
+        np.pad(uneven, 2) + rng.uniform(0, 0.15) * halo * rng.exponential(size=halo.shape)
+    )
 
 
 def normalised(kernel: Kernel) -> Kernel:

@@ -12,28 +12,46 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from torch.nn import functional
 
-from napari_deblur.network.model import Model
-from napari_deblur.training.examples import FRAME, Example, Simulator
+from napari_deblur.io.atomic import whole_file
+from napari_deblur.io.image import reading
+from napari_deblur.network.model import Design, Model
+from napari_deblur.training.example import Example, Source
+from napari_deblur.training.learner import Learner
 
-# Simulating an example costs about as much as learning from it, so each is used a few times.
-POOL, FRESH = 1500, 1
-CHECKPOINT_SECONDS = 120
+POOL = 1200
+MOST_CHECKPOINT_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Recipe:
-    patch: int
+    patch: tuple[int, ...]
     batch: int
     rate: float
+    # Simulating an example costs more than learning from it, so each is used several times.
+    fresh: float
 
-
-RECIPES = {"compact": Recipe(112, 8, 1.5e-3), "paper": Recipe(101, 2, 2e-4)}
+    @classmethod
+    def of(cls, design: Design) -> "Recipe":
+        if design.architecture == "paper":
+            return cls((101, 101), 2, 2e-4, 1.0)
+        return (
+            cls((112, 112), 8, 1e-3, 0.5) if design.ndim == 2 else cls((24, 40, 40), 3, 1e-3, 0.2)
+        )
 
 
 @dataclass(frozen=True)
 class Status:
-    """`gain` is the mean PSNR, in dB, over the best of each validation example's estimates."""
+    """How far training is.
+
+    Attributes
+    ----------
+    step, seconds
+        Done so far, those of an interrupted run included.
+    gain
+        At the last validation, the mean PSNR in dB over the best of each example's estimates.
+    """
 
     step: int
     seconds: float
@@ -41,7 +59,7 @@ class Status:
 
 
 def fit(
-    simulator: Simulator,
+    source: Source,
     validation: Sequence[Example],
     output: Path,
     *,
@@ -49,29 +67,32 @@ def fit(
     device: torch.device,
     seed: int,
     rate: float = 1.0,
-    report: Callable[[Status], None],
+    report: Callable[[Status], object],
 ) -> Status:
-    """Train `simulator.model` until `seconds` are spent, those of an interrupted run included."""
-    model = simulator.model
-    recipe = RECIPES[model.design.architecture]
+    """Train `source.model` until `seconds` are spent, and save it."""
+    model = source.model
+    recipe = Recipe.of(model.design)
     checkpoint = output.with_name(output.name + ".checkpoint")
     step, spent = _resume(model, checkpoint)
     model.net.to(device)
-    learner = Learner(model, recipe.rate * rate)
+    learner = Learner(model.net, recipe.rate * rate, paper=model.design.architecture == "paper")
     rng = np.random.default_rng([seed, step])
-    start, saved, resumed = time.monotonic() - spent, spent, step
     gain = validate(model, validation, device)
+    start, saved = time.monotonic() - spent, spent
     pool: list[Example] = []
-    while (spent := time.monotonic() - start) < seconds:
-        fresh = FRESH if len(pool) > POOL // 4 else recipe.batch // 2
-        pool = [*pool[-POOL:], *(simulator.example(rng) for _ in range(fresh))]
+    while (spent := time.monotonic() - start) < seconds or not step:
+        fresh = recipe.fresh * (1 if len(pool) > 400 * recipe.fresh else 4)
+        count = max(int(fresh + rng.random()), not pool)
+        pool = [*pool[-POOL:], *(source.example(rng) for _ in range(count))]
         chosen = [pool[i] for i in rng.integers(len(pool), size=recipe.batch)]
-        planes = torch.stack([_patch(example.planes, recipe.patch, rng) for example in chosen])
-        noise = torch.tensor([example.noise for example in chosen], device=device)
+        planes = torch.stack([_patch(one.planes, recipe.patch, rng) for one in chosen]).to(device)
+        traits = torch.stack([one.traits for one in chosen]).to(device)
+        model.net.train()
+        images = model(planes[:, :-2], planes[:, -2], traits)
+        model.net.eval()
+        learner.step(_loss(model.design, images, planes), min(spent / seconds, 0.999))
         step += 1
-        pace = min((step - resumed) / 30, 1, (1 - spent / seconds) / 0.6)
-        learner.step(planes.to(device), noise, pace)
-        if spent - saved > CHECKPOINT_SECONDS:
+        if spent - saved > min(MOST_CHECKPOINT_SECONDS, seconds / 8):
             gain, saved = validate(model, validation, device), spent
             _save_checkpoint(model, checkpoint, step, spent)
         report(Status(step, spent, gain))
@@ -80,82 +101,63 @@ def fit(
     return Status(step, spent, validate(model, validation, device))
 
 
-class Learner:
-    """The loss and optimiser: the paper's for its network, and Muon on PSNR for the compact one."""
-
-    def __init__(self, model: Model, rate: float) -> None:
-        self.model, self.rate = model, rate
-        self.paper = model.design.architecture == "paper"
-        named = dict(model.net.named_parameters())
-        inner = [] if self.paper else [p for n, p in named.items() if not n.startswith("head")]
-        # Muon takes matrices, so it gets views of the convolutions' weights.
-        self.matrices = [(weight, _matrix(weight.detach())) for weight in inner]
-        others = [p for p in named.values() if all(p is not weight for weight in inner)]
-        betas = (0.5, 0.999) if self.paper else (0.9, 0.99)
-        self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(others, betas=betas)]
-        if inner:
-            views = [view for _, view in self.matrices]
-            muon = torch.optim.Muon(views, weight_decay=0.03, adjust_lr_fn="match_rms_adamw")
-            self.optimisers.append(muon)
-
-    def step(self, planes: Tensor, noise: Tensor, pace: float) -> None:
-        net = self.model.net.train()
-        net.zero_grad()
-        errors = _errors(self.model(planes[:, :-1], noise), planes[:, -1])
-        loss = errors.mean() if self.paper else (errors + 3e-5).log().mean()
-        torch.autograd.backward(loss)
-        torch.nn.utils.clip_grad_norm_(net.parameters(), math.inf if self.paper else 1.0)
-        for weight, view in self.matrices:
-            assert weight.grad is not None
-            view.grad = _matrix(weight.grad)
-        for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = self.rate * (1 if self.paper else pace)
-            optimiser.step()
-        net.eval()
+def _loss(design: Design, images: Tensor, planes: Tensor) -> Tensor:
+    """The paper's squared error for its network, and each example's PSNR for the others."""
+    noise, truth = planes[:, -2], planes[:, -1]
+    errors = _mean_square(images - truth)
+    if design.architecture == "paper":
+        return errors.mean()
+    if design.solver == "map":
+        return (errors + 3e-5).log().mean()
+    # Bright parts rule the PSNR. This term keeps the light of dim objects too.
+    pool = functional.avg_pool2d if design.ndim == 2 else functional.avg_pool3d
+    local, light = (pool(x[:, None], 4, 2)[:, 0] for x in (images - truth, truth.abs() + noise))
+    floor = 0.01 * _mean_square(noise)
+    return (errors + floor).log().mean() + 0.4 * (
+        _mean_square(local / light.sqrt()) + floor
+    ).log().mean()
 
 
 @torch.no_grad()
 def validate(model: Model, examples: Iterable[Example], device: torch.device) -> float:
     gains = []
     for example in examples:
-        planes = example.planes.to(device)
-        fused = model(planes[None, :-1], planes.new_tensor([example.noise]))
-        errors = _errors(torch.cat([fused, planes[:-1]]), planes[-1:])
+        planes, traits = example.planes.to(device), example.traits.to(device)
+        fused = model(planes[None, :-2], planes[None, -2], traits[None])
+        errors = _mean_square(torch.cat([fused, planes[:-2]]) - planes[-1:]) + 1e-12
         gains.append(10 * math.log10(float(errors[1:].min() / errors[0])))
     return float(np.mean(gains))
 
 
-def _errors(images: Tensor, truth: Tensor) -> Tensor:
-    return (images - truth).square().mean((-2, -1))
+def _mean_square(values: Tensor) -> Tensor:
+    return values.square().flatten(1).mean(1)
 
 
-def _matrix(weight: Tensor) -> Tensor:
-    return weight.permute(0, 2, 3, 1).view(len(weight), -1)
-
-
-def _patch(planes: Tensor, size: int, rng: np.random.Generator) -> Tensor:
-    y, x = rng.integers(-8, FRAME - size + 9, size=2).clip(0, FRAME - size)
-    patch = planes[:, y : y + size, x : x + size].rot90(int(rng.integers(4)), (1, 2))
+def _patch(planes: Tensor, size: Sequence[int], rng: np.random.Generator) -> Tensor:
+    # Drawing past the ends shows the frame's edge more often than chance would.
+    room = np.subtract(planes.shape[1:], size)
+    starts = rng.integers(-4, room + 5).clip(0, room)
+    patch = planes[(..., *(slice(a, a + n) for a, n in zip(starts, size, strict=True)))]
+    patch = patch.flip([axis for axis in range(1, patch.ndim) if rng.random() < 0.5])
     return patch.mT if rng.random() < 0.5 else patch
 
 
 def _save_checkpoint(model: Model, path: Path, step: int, spent: float) -> None:
     weights = {name: value.contiguous().cpu() for name, value in model.net.state_dict().items()}
-    partial = path.with_name(path.name + ".partial")
     state = {"step": step, "seconds": spent, "design": repr(model.design)}
-    save_file(weights, partial, metadata={"state": json.dumps(state)})
-    partial.replace(path)
+    with whole_file(path) as partial:
+        save_file(weights, partial, metadata={"state": json.dumps(state)})
 
 
 def _resume(model: Model, path: Path) -> tuple[int, float]:
     if not path.exists():
         return 0, 0.0
-    with safe_open(path, "pt") as file:
+    with reading(path), safe_open(path, "pt") as file:
         state = json.loads(file.metadata()["state"])
-    if state["design"] != repr(model.design):
-        raise ValueError(
-            f"{path} belongs to an unfinished run of another network, {state['design']}. "
-            "Repeat that run's options, or delete the file to start afresh."
-        )
-    model.net.load_state_dict(load_file(path))
+        if state["design"] != repr(model.design):
+            raise ValueError(
+                f"it belongs to an unfinished run of another network, {state['design']}. "
+                "Repeat that run's options, or delete the file to start afresh."
+            )
+        model.net.load_state_dict(load_file(path))
     return state["step"], state["seconds"]

@@ -1,0 +1,1 @@
+"""Arrays in and out, written once for all methods."""

@@ -1,0 +1,1 @@
+"""Batches of files, reports and sample data."""

@@ -1,0 +1,1 @@
+"""napari layers in and out, for widgets and scripts."""

@@ -1,0 +1,54 @@
+"""Pixels that break the blur model: hot or dead ones, and clipped ones."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from napari_deblur.operators.levels import Levels
+
+
+def mend_hot_pixels(image: Tensor, psf: Tensor, noise: float) -> Tensor:
+    """In place, replace lone pixels that are sharper than `psf` allows; return their indices.
+
+    The image has about unit span, and its last two axes are a plane.
+    """
+    least = max(10 * noise, 0.1)
+    middle, left, right = image[..., 1:-1, 1:-1], image[..., 1:-1, :-2], image[..., 1:-1, 2:]
+    places = torch.nonzero(torch.lerp(left, right, 0.5).sub_(middle).abs_() > least)
+    places[:, -2:] += 1
+    *leading, y, x = places.T[..., None]
+    ring = places.new_tensor([(-1, -1, -1, 0, 0, 1, 1, 1), (-1, 0, 1, -1, 1, -1, 0, 1)])
+    around, value = image[(*leading, y + ring[0], x + ring[1])], image[(*leading, y, x)][:, 0]
+    low, high = around.aminmax(dim=1)
+    allowed = least + (high - low) * (2 * _steepness(psf) - 1)
+    hot = torch.maximum(value - high, low - value) > allowed
+    if _steepness(psf) > 6:  # A point source would look the same.
+        hot = torch.zeros_like(hot)
+    image[tuple(places[hot].T)] = around[hot].median(dim=1).values
+    return places[hot]
+
+
+def _steepness(psf: Tensor) -> float:
+    """How many times brighter than its brightest neighbour in the plane a point's image is."""
+    plane = functional.pad(psf.reshape(-1, *psf.shape[-2:]).amax(0), (1, 1, 1, 1))
+    y, x = divmod(int(plane.argmax()), plane.shape[1])
+    peak, second = plane[y - 1 : y + 2, x - 1 : x + 2].flatten().topk(2).values
+    return float(peak / (second + 1e-12))
+
+
+def saturation_level(image: Tensor, levels: Levels) -> float | None:
+    """The value at which the camera clipped: the maximum, if pixels pile up there."""
+    top = float(image.max())
+    count = int((image == top).sum())
+    if top <= levels.offset:
+        return None
+    # Few grey levels also pile up, but then the next one down is the commoner.
+    width = max(0.003 * levels.span, 3 * levels.noise)
+    if count < 5 or count < 0.2 * int((image > top - width).sum()):
+        return None
+    if levels.noise > 0.2 * levels.span:
+        return None
+    # A plateau in a drawing is not clipped, and a drawing has no noise.
+    rest = image[..., ::7, 1:]
+    flat = (rest == image[..., ::7, :-1])[rest < top]
+    return top if flat.numel() and float(flat.float().mean()) < 0.7 else None

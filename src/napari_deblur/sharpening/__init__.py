@@ -1,0 +1,1 @@
+"""Sharpening with no kernel: matrix regression and gradient evolution, on tensors."""

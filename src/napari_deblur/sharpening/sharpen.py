@@ -1,0 +1,64 @@
+"""Matrix regression and then gradient evolution, on planes of about unit span."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from napari_deblur.sharpening import bank as banks
+from napari_deblur.sharpening.bank import BLURS, CELL, NOISES, Canvas
+from napari_deblur.sharpening.evolution import enlarged, evolved
+from napari_deblur.sharpening.regression import Mapping
+
+# How far a pixel's result reaches: the blur's measure, and the filters behind that.
+HALO = int(2 * banks.FAR + 2) * CELL
+
+
+def sharpened(
+    image: Tensor,
+    noise: float,
+    mapping: Mapping | None,
+    region: Tensor | None = None,
+    *,
+    evolve: bool = True,
+) -> Tensor:
+    """Sharpen (count, colours, y, x). The blur is measured within `region` (count, y, x), if given."""
+    canvas = Canvas(image)
+    spectra = canvas.spectrum(image)
+    grey = spectra.mean(1)
+    noise /= image.shape[1] ** 0.5
+    bank = banks.shipped_bank(image.device)
+    odds = banks.blur_scores(
+        bank.weights, banks.blur_features(canvas, grey, noise, region)
+    ).softmax(-1)
+    # Doubt about whether there is any blur counts as none, so that what is in focus is left alone.
+    odds = odds * (1 - 1.3 * odds[..., :1]).clamp(min=0) / (1 - odds[..., :1] + 1e-6)
+    width = enlarged((odds @ odds.new_tensor([width for _, width in BLURS]))[:, None], CELL, image)
+    if mapping is not None:
+        mapped = canvas.planes(spectra * canvas.transfer(mapping.kernel().to(image)))
+    else:
+        steps = banks.noise_step(banks.local_contrast(canvas, grey), noise * image.shape[1] ** 0.5)
+        shares = (
+            1
+            - (steps[:, None] - torch.arange(len(NOISES), device=image.device)[:, None, None]).abs()
+        ).clamp_(min=0)
+        cells = torch.einsum("cyxb,bnf->cnfyx", odds, bank.mixtures)
+        mixtures = enlarged(cells.flatten(1, 2), CELL // 4, steps).unflatten(1, cells.shape[1:3])
+        mixtures = (mixtures * shares[:, :, None]).sum(1)
+        mapped = image.clone()
+        for number, kernel in enumerate(bank.filters):
+            share = enlarged(mixtures[:, number, None], 4, image)
+            mapped.addcmul_(canvas.planes(spectra * canvas.transfer(kernel)), share)
+    return evolved(mapped, image, width, canvas, grey) if evolve else mapped
+
+
+def feathered(region: Tensor, width: int) -> Tensor:
+    """A weight that rises from the rim of `region` (count, y, x) inwards, and is zero outside it."""
+    soft = region
+    for axis in (-2, -1, -2, -1):
+        padded = functional.pad(soft, (width // 2,) * 4, mode="replicate")
+        soft = (
+            padded.unfold(axis, width // 2 * 2 + 1, 1)
+            .mean(-1)
+            .narrow(-3 - axis, width // 2, region.shape[-3 - axis])
+        )
+    return ((soft - 0.4) / 0.6).clamp(0, 1) * region

@@ -1,0 +1,129 @@
+"""Richardson-Lucy for photon noise with read noise, over a frame that is only a window."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from napari_deblur.operators.blur import Blur, Grid, fast_shape
+from napari_deblur.operators.edge import bridge
+
+MOST_ITERATIONS = 80
+HELD_OUT = 0.1
+
+
+class Counts(NamedTuple):
+    """Light above the camera's offset, whose variance is ``gain * (light + background)``.
+
+    Read noise acts as a constant background would, and `background` stands for it.
+    """
+
+    light: Tensor
+    gain: float
+    background: float
+    clipped: Tensor | None = None
+
+    def deviation(self, seen: Tensor) -> Tensor:
+        return (self.gain * (seen.clamp(min=0) + self.background)).sqrt()
+
+
+def back_projector(blur: Blur) -> Tensor:
+    """An unmatched back projector that lifts weak frequencies, so that they converge sooner.
+
+    The lift stops under the PSF's typical power. It is tenfold for a widefield stack, and
+    slight for a confocal one or a single plane, where more would only amplify noise.
+    """
+    # On the PSF's own grid, so that tiles of any size are treated alike.
+    own = Grid(fast_shape([n + 8 for n in blur.psf.shape]), blur.psf)
+    power = own.fft(blur.psf).abs().square()
+    knee = (3 * (torch.xlogy(power, power).sum() / power.sum()).exp()).clamp(min=0.008)
+    return blur.otf.conj() * ((1 + knee) / (blur.power + knee)).sqrt()
+
+
+def iterates(
+    counts: Counts, blur: Blur, *, accelerated: bool = True, used: Tensor | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each iteration's scene on the whole grid, and the frame that it predicted on the way.
+
+    Only pixels where `used` is one count as data. Without acceleration this is the textbook
+    iteration from a flat start, wherever the PSF stays inside the frame.
+    """
+    light, background = counts.light, counts.background
+    recorded = (light + background).clamp_(min=0)
+    if accelerated:
+        back = back_projector(blur)
+        known = light if used is None else _filled(light, used)
+        # A scene that starts at zero could never leave it, so noise counts as a little light.
+        scene = blur.filter(bridge(known, blur), blur.power).clamp_(min=0)
+        scene += 0.05 * (counts.gain * background) ** 0.5
+    else:
+        back = blur.otf.conj()
+        level = light.mean(blur.axes, keepdim=True).clamp(min=0)
+        scene = level.expand(*light.shape[: -len(blur.shape)], *blur.shape).contiguous()
+    ahead, misfit = scene, torch.zeros_like(scene)
+    for step in count():
+        seen = blur.forward(ahead)
+        ratio = torch.add(seen, background, out=blur.crop(misfit)).clamp_(
+            min=1e-3 * background + 1e-9
+        )
+        torch.div(recorded, ratio, out=ratio).sub_(1)
+        if counts.clipped is not None:  # A clipped pixel says only "at least this bright".
+            ratio.copy_(torch.where(counts.clipped, ratio.clamp(min=0), ratio))
+        if used is not None:
+            ratio.mul_(used)
+        factor = blur.filter(misfit, back).add_(1)
+        new = (factor.clamp_(0.5, 3) if accelerated else factor.clamp_(min=0)).mul_(ahead)
+        if accelerated:
+            ahead = torch.lerp(scene, new, 1 + step / (step + 3)).clamp_(min=0.3 * new)
+        else:
+            ahead = new
+        scene = new
+        yield scene, seen
+
+
+def _filled(light: Tensor, used: Tensor) -> Tensor:
+    """The light with each unused pixel replaced by the mean of the used ones beside it."""
+    steps = [(step, axis) for step in (-1, 1) for axis in (-2, -1)]
+    total, number = (sum(x.roll(*step) for step in steps) for x in (light * used, used))
+    return torch.lerp(total / (number + 1e-6), light, used)
+
+
+def ladder(
+    counts: Counts, blur: Blur, rungs: Sequence[int], tick: Callable[[], None] = lambda: None
+) -> tuple[Tensor, Tensor]:
+    """The frame after each of the ascending numbers of iterations, and the data's noise level."""
+    kept = []
+    for done, (scene, seen) in enumerate(iterates(counts, blur), 1):
+        tick()
+        kept += [blur.crop(scene).clone()] * list(rungs).count(done)
+        if done >= rungs[-1]:
+            return torch.stack(kept), counts.deviation(seen)
+    raise AssertionError
+
+
+def held_out_mask(light: Tensor) -> Tensor:
+    """Zero at a fixed random tenth of the pixels, and one elsewhere."""
+    generator = torch.Generator().manual_seed(0)
+    draws = torch.rand(light.shape, generator=generator, device="cpu")
+    return (draws > HELD_OUT).to(light)
+
+
+def best_iterations(
+    counts: Counts, blur: Blur, *, accelerated: bool = True, tick: Callable[[], None] = lambda: None
+) -> int:
+    """The number of iterations that best predicts pixels which were kept from them."""
+    used = held_out_mask(counts.light)
+    hidden = used == 0 if counts.clipped is None else (used == 0) & ~counts.clipped
+    wanted = counts.light[hidden]
+    most = MOST_ITERATIONS * (1 if accelerated else 6)
+    errors: list[float] = []
+    for _, seen in iterates(counts, blur, accelerated=accelerated, used=used):
+        tick()
+        errors.append(float((seen[hidden] - wanted).square().mean()))
+        # Past the point where it all but levels off, detail that the data hardly see only grows.
+        best = next(n for n, error in enumerate(errors) if not error > 1.001 * min(errors))
+        if len(errors) > min(1.2 * best + 2, most):
+            break
+    return max(best, 1)
