@@ -20,7 +20,7 @@ from napari_deblur.psf.core import PSF
 
 PSFLike = PSF | ArrayLike | Mapping[int, PSF | ArrayLike] | Mapping[str, PSF | ArrayLike]
 # On a CPU, 2D tiles of about this many pixels stay in the cache, and larger ones are slower.
-CACHE_PIXELS = 1.3e6
+CACHE_PIXELS = 1.7e6
 # Peak memory for each pixel of a tile's grid, with the network's activations.
 BYTES_A_PIXEL = 170
 

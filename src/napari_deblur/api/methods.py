@@ -1,8 +1,6 @@
 """What each method does to one block of one channel, once its settings are resolved."""
 
-import math
 from collections.abc import Callable
-from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -15,8 +13,9 @@ from napari_deblur.operators.blur import Blur, core_reach
 from napari_deblur.operators.edge import bridge
 from napari_deblur.operators.levels import Levels
 from napari_deblur.operators.outliers import mend_hot_pixels
+from napari_deblur.solvers.lights import without_lights
 from napari_deblur.solvers.map_estimate import map_estimates
-from napari_deblur.solvers.richardson_lucy import Counts, iterates
+from napari_deblur.solvers.richardson_lucy import Counts, after
 
 
 class Prepared(NamedTuple):
@@ -69,24 +68,36 @@ def solve(prepared: Prepared, settings: ChannelSettings, tick: Callable[[], None
     blur = Blur(psf, image.shape[2:])
     detail = settings.strength
     if settings.method == "richardson_lucy":
-        steps = iterates(counts_of(prepared, settings), blur, accelerated=settings.accelerated)
-        for scene, _ in islice(steps, max(round(settings.iterations * 2.5**detail), 1)):
-            tick()
-        return blur.crop(scene)[None]
-    if settings.method == "wiener":
-        return map_estimates(image, blur, [2 * 10**detail / settings.balance], 2, clipped, tick)
+        steps = max(round(settings.iterations * 2.5**detail), 1)
+        counts = counts_of(prepared, settings)
+        return blur.crop(after(steps, counts, blur, tick, accelerated=settings.accelerated))[None]
     if settings.model and load_model(settings.model).design.solver == "richardson_lucy":
         counts = counts_of(prepared, settings)
         return fused_ladder(counts, blur, psf, load_model(settings.model), 3**-detail, tick)[None]
-    lambdas = [value * settings.lambda_scale * 9**detail for value in settings.lambdas]
-    estimates = map_estimates(image, blur, lambdas, settings.alpha, clipped, tick)
-    return fuse(estimates, psf, settings) if settings.model else estimates
+    lights = None
+    if clipped is not None:
+        image, lights = without_lights(image, blur, clipped, _clipping_level(settings), tick)
+    if settings.method == "wiener":
+        lambdas, alpha = [2 * 10**detail / settings.balance], 2.0
+    else:
+        lambdas, alpha = [n * settings.lambda_scale * 9**detail for n in settings.lambdas], settings.alpha
+    estimates = map_estimates(image, blur, lambdas, alpha, clipped, tick)
+    estimates = estimates if lights is None else estimates + lights
+    return fuse(estimates, prepared, settings) if settings.model else estimates
 
 
-def fuse(estimates: Tensor, psf: Tensor, settings: ChannelSettings) -> Tensor:
+def fuse(estimates: Tensor, prepared: Prepared, settings: ChannelSettings) -> Tensor:
     assert settings.model
-    noise = relative_noise(settings) * 3**-settings.strength
-    return fused(estimates, psf, noise, load_model(settings.model))[None]
+    model, noise = load_model(settings.model), relative_noise(settings) * 3**-settings.strength
+    if prepared.clipped is None:
+        return fused(estimates, prepared.psf, noise, model)[None]
+    lights = (estimates[len(estimates) // 2] - 1.1 * _clipping_level(settings)).clamp_(min=0)
+    return (fused(estimates - lights, prepared.psf, noise, model) + lights)[None]
+
+
+def _clipping_level(settings: ChannelSettings) -> float:
+    assert settings.saturation is not None
+    return (settings.saturation - settings.offset) / settings.span
 
 
 def residual(prepared: Prepared, result: Tensor, settings: ChannelSettings) -> Tensor:
@@ -114,4 +125,4 @@ def halos(settings: ChannelSettings) -> list[int]:
     pairs = zip(psf.shape, core_reach(psf), strict=True)
     if psf.ndim == 3:
         return [min(n // 2, 6 * core + 16) + 16 for n, core in pairs]
-    return [max(math.ceil(2.5 * core) + 32, min(n // 2, 96)) for n, core in pairs]
+    return [max(min(8 * core + 32, max(160, 4 * core)), min(n // 2, 96)) for n, core in pairs]

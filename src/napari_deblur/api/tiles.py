@@ -50,7 +50,7 @@ def cuts(
         return layout.colours * math.prod(side(a, n) + margins[a] for a, n in enumerate(counts))
 
     while size() > most:
-        roomy = [a for a, n in enumerate(counts) if side(a, n + 1) >= 3 * halos[a] + ALIGNMENT]
+        roomy = [a for a, n in enumerate(counts) if side(a, n + 1) >= 2.5 * halos[a] + ALIGNMENT]
         if not roomy:
             break
         counts[max(roomy, key=lambda a: side(a, counts[a]) / (halos[a] + 8))] += 1

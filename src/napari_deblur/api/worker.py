@@ -82,7 +82,7 @@ class Worker:
             stack = torch.from_numpy(np.stack([layout.unpack(one) for one in earlier])).to(device)
             results = (stack[:, :, :3] - settings.offset) / settings.span
             if not self.residuals:
-                results = methods.fuse(results, prepared.psf, settings)
+                results = methods.fuse(results, prepared, settings)
         kept = (..., *(tile.kept[axis] for axis in layout.spatial))
         tally = Tally(
             saturated=0 if prepared.clipped is None else int(prepared.clipped[kept].sum()),

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch.nn import functional
 from napari_deblur.operators.blur import Blur
 from napari_deblur.psf.diffraction import intensity
 from napari_deblur.psf.optics import Optics
-from napari_deblur.solvers.richardson_lucy import Counts, held_out_mask, iterates
+from napari_deblur.solvers.richardson_lucy import Counts, after, held_out_mask
 
 # The PSF for a vector of corrections, each scaled so that 0.1 is a slight one and 1 a severe one.
 Family = Callable[[Tensor], Tensor]
@@ -39,8 +38,7 @@ class Trial:
     def residual(self, psf: Tensor, reference: Tensor) -> Tensor:
         """In units of the noise. `reference` sets the grid, alike for every PSF."""
         blur = Blur(psf, self.counts.light.shape[1:], like=reference)
-        for scene, _ in islice(iterates(self.counts, blur, used=self.used), ITERATIONS):
-            self.tick()
+        scene = after(ITERATIONS, self.counts, blur, self.tick, used=self.used)
         return (self.counts.light - blur.forward(scene)) * self.weights
 
     def convinces(self, old: Tensor, new: Tensor, least: float) -> bool:

@@ -103,8 +103,11 @@ def _check_whole(file: tifffile.TiffFile, series: Any) -> None:
     promised = (file.imagej_metadata or {}).get("images", 1)
     planes = math.prod(series.shape) // (series.keyframe.imagelength * series.keyframe.imagewidth)
     last = series[len(series) - 1]
+    # The last page that could be read points on to another, unless it really is the last.
+    file.filehandle.seek(file.pages.next_page_offset)
     if (
         last is None
+        or (any(file.filehandle.read(file.tiff.offsetsize)) and series.kind in ("generic", "uniform", "shaped"))
         or planes < promised
         or (file.is_shaped and series.kind == "generic")
         or (not series.is_multifile and last.dataoffsets[-1] + last.databytecounts[-1] > size)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from napari_deblur.network.model import Model
 from napari_deblur.network.traits import psf_traits
@@ -26,8 +27,20 @@ def fused(estimates: Tensor, psf: Tensor, noise: float, model: Model) -> Tensor:
         estimates = torch.einsum("ij,sfjyx->sfiyx", mixing, estimates)
     planes = estimates.flatten(1, 2).transpose(0, 1)
     traits = psf_traits(psf).expand(len(planes), -1)
-    image = model(planes, planes.new_full((len(planes),), noise), traits).view_as(estimates[0])
+    image = model(planes, planes.new_full((len(planes),), noise), traits)
+    image = with_light_of(planes[:, len(estimates) // 2], image).view_as(estimates[0])
     return torch.einsum("ij,fiyx->fjyx", mixing, image) if colour else image
+
+
+def with_light_of(reference: Tensor, image: Tensor, cell: int = 4) -> Tensor:
+    """Planes of `image` whose light over any few cells is that of `reference`.
+
+    The network may move light between neighbours, but cannot add any or take any away.
+    """
+    missing = functional.avg_pool2d(reference - image, cell, ceil_mode=True)[:, None]
+    missing = functional.avg_pool2d(functional.pad(missing, (1, 1, 1, 1), "replicate"), 3, 1)
+    missing = functional.interpolate(missing, scale_factor=cell, mode="bilinear")
+    return image + missing[:, 0, : image.shape[-2], : image.shape[-1]]
 
 
 def fused_ladder(

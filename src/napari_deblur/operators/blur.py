@@ -88,6 +88,8 @@ def margins(psf: Tensor) -> list[int]:
     between them, which is harmless for faint tails but not for the core.
     """
     pairs = zip(psf.shape, core_reach(psf), strict=True)
+    if psf.ndim == 2:  # A streak's inverse rings far, and in a plane room is cheap.
+        return [max(2 * core + 32, k // 2) for k, core in pairs]
     return [max(min(2 * core + 4, k - 1), k // 2, LEAST_MARGIN) for k, core in pairs]
 
 

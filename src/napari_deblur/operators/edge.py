@@ -9,7 +9,7 @@ from napari_deblur.operators.blur import Blur
 
 # One fill serves every strength: its effect on the estimates hardly depends on this weight.
 SMOOTHNESS = 0.01
-STEPS = 8
+STEPS = 10
 
 
 def complete(

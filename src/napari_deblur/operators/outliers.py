@@ -13,17 +13,18 @@ def mend_hot_pixels(image: Tensor, psf: Tensor, noise: float) -> Tensor:
     The image has about unit span, and its last two axes are a plane.
     """
     least = max(10 * noise, 0.1)
-    middle, left, right = image[..., 1:-1, 1:-1], image[..., 1:-1, :-2], image[..., 1:-1, 2:]
-    places = torch.nonzero(torch.lerp(left, right, 0.5).sub_(middle).abs_() > least)
-    places[:, -2:] += 1
+    height, width = image.shape[-2:]
+    if min(height, width) < 3 or (steepness := _steepness(psf)) > 6:  # A point would look hot.
+        return torch.zeros((0, image.ndim), dtype=torch.long, device=image.device)
+    places = torch.nonzero(image.diff(append=image[..., -2:-1]).abs_() > least)
     *leading, y, x = places.T[..., None]
     ring = places.new_tensor([(-1, -1, -1, 0, 0, 1, 1, 1), (-1, 0, 1, -1, 1, -1, 0, 1)])
-    around, value = image[(*leading, y + ring[0], x + ring[1])], image[(*leading, y, x)][:, 0]
+    # Neighbours past the frame are mirrored back into it.
+    rows, columns = (n - (n - (a + r).abs()).abs() for a, r, n in ((y, ring[0], height - 1), (x, ring[1], width - 1)))
+    around, value = image[(*leading, rows, columns)], image[(*leading, y, x)][:, 0]
     low, high = around.aminmax(dim=1)
-    allowed = least + (high - low) * (2 * _steepness(psf) - 1)
+    allowed = least + (high - low) * (2 * steepness - 1)
     hot = torch.maximum(value - high, low - value) > allowed
-    if _steepness(psf) > 6:  # A point source would look the same.
-        hot = torch.zeros_like(hot)
     image[tuple(places[hot].T)] = around[hot].median(dim=1).values
     return places[hot]
 

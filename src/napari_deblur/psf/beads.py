@@ -230,5 +230,5 @@ def _without_bead(weights: Weights, steps: Weights, diameter: float) -> Weights:
     )
     phase = np.sqrt(sum(axis**2 for axis in axes)) * diameter / 2 + 1e-3
     sphere = 3 * (np.sin(phase) - phase * np.cos(phase)) / phase**3
-    restored = fft.ifftn(fft.fftn(weights) * 1.02 * sphere / (sphere**2 + 0.02)).real
+    restored = fft.ifftn(fft.fftn(weights) * 1.01 * sphere / (sphere**2 + 0.01)).real
     return np.asarray(restored.clip(0) * (weights > 0))

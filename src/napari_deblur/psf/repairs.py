@@ -96,8 +96,8 @@ def _pedestal(weights: Weights) -> tuple[float, float]:
     floor = float(np.median(weights[flat]))
     noise = float(weights[flat].std())
     stands_out = weights.max() - floor > max(8 * noise, 0.05 * floor)
-    # The flat top of a box or a disk is no floor, and neither is rounding error.
-    real = floor > max(2 * noise, 1e-7 * weights.max()) and weights.min() > 0.8 * floor - 6 * noise
+    # The flat top of a box or a disk is no floor, and neither is a trace too faint to matter.
+    real = floor > max(2 * noise, 0.02 * weights.mean()) and weights.min() > 0.8 * floor - 6 * noise
     return (floor if stands_out and real else 0.0), noise
 
 

@@ -1,5 +1,6 @@
 """A bank of mappings over blur and noise, and the local measure of blur that blends them."""
 
+import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -87,7 +88,7 @@ def blur_features(
         levels = (_smoothed(cells, reach) / _smoothed(shares, reach) + 0.5 * noise**2).log()
         features += [
             levels.diff(dim=1) + 0.6,
-            (levels[:, [1, 5, -1]] - 2 * torch.tensor(noise).log()) / 4 - 1,
+            (levels[:, [1, 5, -1]] - 2 * math.log(noise)) / 4 - 1,
         ]
     return torch.cat(features, dim=1).movedim(1, -1)
 

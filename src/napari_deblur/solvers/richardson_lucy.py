@@ -1,5 +1,6 @@
 """Richardson-Lucy for photon noise with read noise, over a frame that is only a window."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -90,6 +91,17 @@ def _filled(light: Tensor, used: Tensor) -> Tensor:
     return torch.lerp(total / (number + 1e-6), light, used)
 
 
+def after(
+    steps: int, counts: Counts, blur: Blur, tick: Callable[[], None], *, accelerated: bool = True, used: Tensor | None = None
+) -> Tensor:
+    """The scene on the whole grid after so many iterations."""
+    scenes = iterates(counts, blur, accelerated=accelerated, used=used)
+    for _ in range(steps - 1):
+        tick()
+        next(scenes)
+    return next(scenes)[0]
+
+
 def ladder(
     counts: Counts, blur: Blur, rungs: Sequence[int], tick: Callable[[], None] = lambda: None
 ) -> tuple[Tensor, Tensor]:
@@ -113,17 +125,21 @@ def held_out_mask(light: Tensor) -> Tensor:
 def best_iterations(
     counts: Counts, blur: Blur, *, accelerated: bool = True, tick: Callable[[], None] = lambda: None
 ) -> int:
-    """The number of iterations that best predicts pixels which were kept from them."""
+    """Stop once pixels that are held out gain less than half of what the fitted ones gain.
+
+    Their own error is least a little later, when detail that the data hardly see has overgrown.
+    """
     used = held_out_mask(counts.light)
-    hidden = used == 0 if counts.clipped is None else (used == 0) & ~counts.clipped
-    wanted = counts.light[hidden]
+    good = torch.ones_like(used) if counts.clipped is None else 1 - counts.clipped.to(used)
+    groups = torch.stack([(1 - used) * good, used * good]).flatten(1)
+    groups /= groups.sum(1, keepdim=True).clamp(min=1)
     most = MOST_ITERATIONS * (1 if accelerated else 6)
-    errors: list[float] = []
-    for _, seen in iterates(counts, blur, accelerated=accelerated, used=used):
+    before = (math.inf, math.inf)
+    for done, (_, seen) in enumerate(iterates(counts, blur, accelerated=accelerated, used=used)):
         tick()
-        errors.append(float((seen[hidden] - wanted).square().mean()))
-        # Past the point where it all but levels off, detail that the data hardly see only grows.
-        best = next(n for n, error in enumerate(errors) if not error > 1.001 * min(errors))
-        if len(errors) > min(1.2 * best + 2, most):
+        hidden, fitted = (groups @ (seen - counts.light).square().flatten()).tolist()
+        gaining = before[0] - hidden > max(0.45 * (before[1] - fitted), 0)
+        if done > 1 and (done > most or not gaining):
             break
-    return max(best, 1)
+        before = hidden, fitted
+    return done - 1

@@ -25,7 +25,11 @@ VIEWS, PATCHES_A_VIEW = 260, 250
 
 @torch.no_grad()
 def make_bank(
-    images: Sequence[Plane], output: Path, report: Callable[[float], object], views: int = VIEWS
+    images: Sequence[Plane],
+    output: Path,
+    report: Callable[[float], object],
+    views: int = VIEWS,
+    patch: int = PATCH,
 ) -> None:
     """Fit a mapping for each blur and noise level, and the regression that tells the blurs apart."""
     rng = np.random.default_rng(0)
@@ -34,7 +38,9 @@ def make_bank(
         report(0.9 * number / len(BLURS))
         psf = (disk_psf(2 * width) if kind == "disk" else gaussian_psf(width or 0.1)).data
         # What is already sharp is the commonest case, and the one in which a mistake costs most.
-        seen = [_view(images, torch.tensor(psf), rng) for _ in range(views * (1 if width else 5))]
+        seen = [
+            _view(images, torch.tensor(psf), patch, rng) for _ in range(views * (1 if width else 5))
+        ]
         features.append(torch.cat([cells for cells, *_ in seen]))
         labels.append(torch.full((len(features[-1]),), number))
         if width:
@@ -53,7 +59,9 @@ def make_bank(
     report(1.0)
 
 
-def _view(images: Sequence[Plane], psf: Tensor, rng: np.random.Generator) -> tuple[Tensor, ...]:
+def _view(
+    images: Sequence[Plane], psf: Tensor, patch: int, rng: np.random.Generator
+) -> tuple[Tensor, ...]:
     """Of one blurred crop: some cells' features, and some patches with their noise steps."""
     image = images[rng.integers(len(images))]
     image = np.pad(image, [(0, max(SIDE - n, 0)) for n in image.shape], "symmetric")
@@ -61,7 +69,7 @@ def _view(images: Sequence[Plane], psf: Tensor, rng: np.random.Generator) -> tup
     sharp = torch.from_numpy(image[None, y : y + SIDE, x : x + SIDE].copy())
     canvas = Canvas(sharp)
     blurred = canvas.planes(canvas.spectrum(sharp) * canvas.transfer(psf))
-    noise = log_uniform(rng, 0.001, 0.025) * (psf.numel() > 9 or rng.random() < 0.5)
+    noise = log_uniform(rng, 0.001, 0.025) * (rng.random() < (0.85 if psf.numel() > 9 else 0.5))
     blurred = blurred + noise * torch.from_numpy(
         rng.standard_normal(blurred.shape, dtype=np.float32)
     )
@@ -69,11 +77,11 @@ def _view(images: Sequence[Plane], psf: Tensor, rng: np.random.Generator) -> tup
     spectrum = canvas.spectrum(blurred)
     cells = bank.blur_features(canvas, spectrum, measured).flatten(0, 2)
     steps = bank.noise_step(bank.local_contrast(canvas, spectrum), measured)[0]
-    ys, xs = torch.from_numpy(rng.integers(SIDE - PATCH + 1, size=(2, PATCHES_A_VIEW)))
-    a, b = (plane[0].unfold(0, PATCH, 1).unfold(1, PATCH, 1)[ys, xs] for plane in (blurred, sharp))
+    ys, xs = torch.from_numpy(rng.integers(SIDE - patch + 1, size=(2, PATCHES_A_VIEW)))
+    a, b = (plane[0].unfold(0, patch, 1).unfold(1, patch, 1)[ys, xs] for plane in (blurred, sharp))
     return (
         cells[rng.integers(len(cells), size=24)],
-        steps[(ys + PATCH // 2) // 4, (xs + PATCH // 2) // 4],
+        steps[(ys + patch // 2) // 4, (xs + patch // 2) // 4],
         a,
         b,
     )

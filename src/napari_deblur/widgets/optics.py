@@ -118,7 +118,7 @@ class OpticsForm:
             for n, text in self.texts().items()
             if self._read.get(n) == text
         }
-        self._read = {"modality": kind for kind in values["modality"][:1] if kind in MODALITIES}
+        self._read = {"modality": kinds[0]} if (kinds := values["modality"]) and kinds[0] in MODALITIES else {}
         for name, _, _, unit, _ in FIELDS:
             found = values[name][:1] if len(set(values[name])) == 1 else values[name]
             if found:
