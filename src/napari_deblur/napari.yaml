@@ -1,7 +1,7 @@
 name: napari-deblur
 display_name: Deblur
 visibility: public
-categories: [Image Processing, Image Filtering]
+categories: [Image Processing]
 contributions:
   commands:
     - {id: napari-deblur.deblur, title: Deblur, python_name: "napari_deblur.widgets.deblur:DeblurWidget"}

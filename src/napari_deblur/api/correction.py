@@ -9,7 +9,7 @@ from napari_deblur.api.sampling import Sample
 from napari_deblur.api.settings import ChannelSettings
 from napari_deblur.estimation.blind import blind_kernel
 from napari_deblur.estimation.evidence import Capture, Evidence, canvas_size
-from napari_deblur.estimation.microscope import Trial, fitted_optics, fitted_shape
+from napari_deblur.estimation.microscope import fitted_optics, fitted_shape
 from napari_deblur.estimation.refinement import MOST_REACH, has_structure, refined
 from napari_deblur.estimation.windows import focused, informative
 from napari_deblur.network.model import Model, load_model
@@ -38,11 +38,12 @@ def corrected_psf(
     clipped = None if prepared.clipped is None else prepared.clipped.any(1)
     grey = prepared.image.mean(1)
     planes = Capture(grey.flatten(0, -3), methods.relative_noise(settings), clipped)
-    usable = min(grey.shape[-2:]) >= SMALLEST_FRAME and has_structure(planes)
+    usable = min(grey.shape[-2:]) >= SMALLEST_FRAME and float(grey.std()) > 0
+    if given is not None and usable and (microscope or given.optics):
+        return _microscope(prepared, settings, reporter)
+    usable = usable and has_structure(planes)
     if given is not None and not usable:
         return _noted(given, KEPT + "the image has too few edges to correct it by.")
-    if given is not None and (microscope or given.optics):
-        return _microscope(prepared, settings, reporter)
     if model and model.design.solver != "map":
         model = load_model("photograph")
     if given is None and not usable:
@@ -77,7 +78,7 @@ def corrected_psf(
 
 def _microscope(prepared: methods.Prepared, settings: ChannelSettings, reporter: Reporter) -> PSF:
     given = settings.psf
-    size = (40, 80, 80) if given.ndim == 3 else (256, 256)
+    size = (40, 72, 72) if given.ndim == 3 else (256, 256)
     counts = richest_counts(prepared, settings, size, grey=True)
     calls = 0
 
@@ -86,16 +87,12 @@ def _microscope(prepared: methods.Prepared, settings: ChannelSettings, reporter:
         calls += 1
         reporter.send(calls / (calls + 250))
 
-    trial = Trial(counts, tick)
     if given.optics and given.spacing:
-        if optics := fitted_optics(trial, given.optics, given.spacing, given.shape):
-            terms = ", ".join(
-                f"{name} {amount:+.2f}" for name, amount in optics.aberrations.items()
-            )
-            note = f"Fitted an effective NA of {optics.na:.2f} and, in radians RMS, {terms}."
+        if optics := fitted_optics(counts, given.optics, given.spacing, given.shape, tick):
+            note = f"Fitted the optics: {optics.describe()}."
             return replace(psf_of(optics, given.spacing, given.shape), notes=(*given.notes, note))
-    elif (kernel := fitted_shape(trial, prepared.psf)) is not None:
-        note = "Stretched the PSF to fit the image."
+    elif (kernel := fitted_shape(counts, prepared.psf, tick)) is not None:
+        note = "Reshaped the PSF to fit the image."
         return PSF(kernel.cpu().numpy(), given.spacing, None, (*given.notes, note))
     return _noted(given, KEPT + "no correction explained unseen pixels better.")
 

@@ -71,6 +71,11 @@ class Optics:
                     f"up to 10, for any of {', '.join(ABERRATIONS)}."
                 )
 
+    def describe(self) -> str:
+        """The NA and the aberrations, which are what a fit changes."""
+        terms = [(name.replace("_", " "), n) for name, n in self.aberrations.items() if round(n, 2)]
+        return ", ".join([f"NA {self.na:.2f}", *(f"{name} {n:+.2f} rad" for name, n in terms)])
+
     @property
     def excitation_wavelength(self) -> float:
         """As given, or typical of a dye with this emission."""

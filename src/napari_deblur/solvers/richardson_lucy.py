@@ -13,6 +13,7 @@ from napari_deblur.operators.edge import bridge
 
 MOST_ITERATIONS = 80
 HELD_OUT = 0.1
+LEAST_SEEN = 0.45
 
 
 class Counts(NamedTuple):
@@ -40,7 +41,11 @@ def back_projector(blur: Blur) -> Tensor:
     own = Grid(fast_shape([n + 8 for n in blur.psf.shape]), blur.psf)
     power = own.fft(blur.psf).abs().square()
     knee = (3 * (torch.xlogy(power, power).sum() / power.sum()).exp()).clamp(min=0.008)
-    return blur.otf.conj() * ((1 + knee) / (blur.power + knee)).sqrt()
+    lift = ((1 + knee) / (blur.power + knee)).sqrt()
+    # A share stays matched, most of all at low frequencies. Without it an object never answers
+    # for its haze on dark parts, and grows without end.
+    matched = 0.15 + 0.4 / (1 + blur.roughness / 0.3)
+    return blur.otf.conj() * torch.lerp(lift, lift.new_ones(()), matched)
 
 
 def iterates(
@@ -59,8 +64,11 @@ def iterates(
         # A scene that starts at zero could never leave it, so noise counts as a little light.
         scene = blur.filter(bridge(known, blur), blur.power).clamp_(min=0)
         scene += 0.05 * (counts.gain * background) ** 0.5
+        # Near the frame's edge the camera sees only a part of a point's light.
+        seen = blur.adjoint(light.new_ones(blur.frame) if used is None else used)
+        pace = seen.clamp_(min=LEAST_SEEN).reciprocal_()
     else:
-        back = blur.otf.conj()
+        back, pace = blur.otf.conj(), light.new_ones(())
         level = light.mean(blur.axes, keepdim=True).clamp(min=0)
         scene = level.expand(*light.shape[: -len(blur.shape)], *blur.shape).contiguous()
     ahead, misfit = scene, torch.zeros_like(scene)
@@ -74,7 +82,8 @@ def iterates(
             ratio.copy_(torch.where(counts.clipped, ratio.clamp(min=0), ratio))
         if used is not None:
             ratio.mul_(used)
-        factor = blur.filter(misfit, back).add_(1)
+        factor = blur.filter(misfit, back)
+        torch.addcmul(light.new_ones(()), factor, pace, out=factor)
         new = (factor.clamp_(0.5, 3) if accelerated else factor.clamp_(min=0)).mul_(ahead)
         if accelerated:
             ahead = torch.lerp(scene, new, 1 + step / (step + 3)).clamp_(min=0.3 * new)
@@ -115,11 +124,11 @@ def ladder(
     raise AssertionError
 
 
-def held_out_mask(light: Tensor) -> Tensor:
-    """Zero at a fixed random tenth of the pixels, and one elsewhere."""
+def held_out_mask(light: Tensor, fold: int = 0) -> Tensor:
+    """Zero at a fixed random tenth of the pixels, and one elsewhere. Folds do not overlap."""
     generator = torch.Generator().manual_seed(0)
     draws = torch.rand(light.shape, generator=generator, device="cpu")
-    return (draws > HELD_OUT).to(light)
+    return ((draws / HELD_OUT).floor() != fold).to(light)
 
 
 def best_iterations(

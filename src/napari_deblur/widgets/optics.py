@@ -128,23 +128,8 @@ class OpticsForm:
 
     def show_fitted(self, fits: Sequence[Optics]) -> None:
         """Say what a run has fitted; the boxes keep the values that it started from."""
-        lines = (
-            ", ".join(
-                [
-                    f"NA {one.na:.2f}",
-                    *(
-                        f"{n.replace('_', ' ')} {a:+.2f} rad"
-                        for n, a in one.aberrations.items()
-                        if abs(a) > 0.05
-                    ),
-                ]
-            )
-            for one in fits
-        )
-        self.fitted.value, self.fitted.visible = (
-            "\n".join(f"fitted: {line}" for line in lines),
-            bool(fits),
-        )
+        self.fitted.value = "\n".join(f"fitted: {one.describe()}" for one in fits)
+        self.fitted.visible = bool(fits)
 
     def values(self) -> tuple[tuple[float, ...] | None, dict[str, Any]]:
         """The spacing, and the keywords of `optical_psf`; a list has a value for each channel."""
