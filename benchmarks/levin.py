@@ -104,7 +104,9 @@ def main_table(captures: Captures) -> None:
     row("misplaced light", *("{:.0%} → {:.0%}".format(*s.mean(0)[3:]) for s in deblurred))
     row("longest `deblur`, s", *(scores[:, 2].max() for scores in deblurred))
     blind = captures.scores("true", lambda blurred, _: nd.deblur(blurred))
-    print(f"\nNo kernel: {cell(blind)}, worst {blind[:, 0].min():.2f} dB, {blind[:, 2].max():.1f} s")
+    print(
+        f"\nNo kernel: {cell(blind)}, worst {blind[:, 0].min():.2f} dB, {blind[:, 2].max():.1f} s"
+    )
 
 
 def ablations(captures: Captures, images: Path, minutes: float) -> None:

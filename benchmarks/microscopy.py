@@ -39,7 +39,9 @@ def volumes(folder: Path) -> Iterator[Array]:
     """Simulated specimens from seeds that training never drew, and a stack that it left out."""
     for seed, kind in enumerate(("filaments", "puncta", "membranes"), 9000):
         yield specimen(np.random.default_rng(seed), (56, 128, 128), kind, SPACING[0] / SPACING[1])
-    yield np.pad(unit(tifffile.imread(folder / "sharp3d/nuclei.tif")), [(9, 9), (0, 0), (0, 0)], "reflect")
+    yield np.pad(
+        unit(tifffile.imread(folder / "sharp3d/nuclei.tif")), [(9, 9), (0, 0), (0, 0)], "reflect"
+    )
 
 
 def baseline(image: Array, psf: Any, truth: Array) -> float:
@@ -57,11 +59,17 @@ def compare(name: str, scenes: Iterable[Array], true: nd.PSF, given: nd.PSF) -> 
     for scene, photons in product(scenes, PHOTONS):
         image, truth = acquire(scene, true, photons, MARGINS[scene.ndim])
         result = nd.deblur(image, given)
-        results = result.image, nd.deblur(image, given, model=None).image, nd.richardson_lucy(image, given)
+        results = (
+            result.image,
+            nd.deblur(image, given, model=None).image,
+            nd.richardson_lucy(image, given),
+        )
         gains.append(np.subtract([psnr(x, truth) for x in results], baseline(image, given, truth)))
         found, actual = (psf.optics.aberrations.get("spherical", 0) for psf in (result.psf, true))
         errors.append(abs(found - actual))
-    row(name, *(f"{n:+.2f}" for n in np.mean(gains, 0)), f"{np.mean(errors):.2f}, {max(errors):.2f}")
+    row(
+        name, *(f"{n:+.2f}" for n in np.mean(gains, 0)), f"{np.mean(errors):.2f}, {max(errors):.2f}"
+    )
 
 
 def spots(ndim: int, photons: float, background: float) -> tuple[float, float, float]:
@@ -72,7 +80,11 @@ def spots(ndim: int, photons: float, background: float) -> tuple[float, float, f
     scene = np.zeros(shape)
     scene[tuple(places.T)] = rng.permutation(np.geomspace(1, 30, len(places)))
     scene = ndimage.gaussian_filter(scene, 0.8)
-    floor = background * ndimage.convolve(scene, np.asarray(psf)[(slice(12, -12),) * ndim]).max() if ndim == 2 else background * scene.max() / 20
+    floor = (
+        background * ndimage.convolve(scene, np.asarray(psf)[(slice(12, -12),) * ndim]).max()
+        if ndim == 2
+        else background * scene.max() / 20
+    )
     margins = (6, 16, 16)[-ndim:]
     image, truth = acquire(scene + floor, psf, photons, margins)
     result, level = nd.deblur(image, psf).image, truth.min()
@@ -102,11 +114,20 @@ def series(ndim: int) -> tuple[float, float]:
 
 
 def main(folder: Path) -> None:
-    heading("dB over the baseline", "`deblur`", "`model=None`", "`richardson_lucy`", "spherical error: mean, worst")
+    heading(
+        "dB over the baseline",
+        "`deblur`",
+        "`model=None`",
+        "`richardson_lucy`",
+        "spherical error: mean, worst",
+    )
     stacks = list(volumes(folder))
     for name, terms in ABERRATED.items():
         compare(name, stacks, widefield(**terms), widefield())
-    cells = [unit(tifffile.imread(file))[:400, :400] for file in sorted(folder.glob("sharp2d/test/*.tif"))]
+    cells = [
+        unit(tifffile.imread(file))[:400, :400]
+        for file in sorted(folder.glob("sharp2d/test/*.tif"))
+    ]
     compare("2D cells, exact PSF", cells, *[widefield((0.065, 0.065))] * 2)
     heading("spots", "worst light error", "worst shift, px", "brightest false spot / dimmest true")
     for ndim, background in product((2, 3), (0, 0.02)):

@@ -40,7 +40,9 @@ def acquire(
 def padded_plain(image: Array, psf: Any, device: str = "cpu") -> Iterator[torch.Tensor]:
     """Textbook iterates on a mirror-padded image. It is told the camera's offset."""
     kernel = torch.tensor(np.asarray(psf), device=device)
-    sizes = [fft.next_fast_len(n + k - 1, True) for n, k in zip(image.shape, kernel.shape, strict=True)]
+    sizes = [
+        fft.next_fast_len(n + k - 1, True) for n, k in zip(image.shape, kernel.shape, strict=True)
+    ]
     pads = [((s - n) // 2, s - n - (s - n) // 2) for s, n in zip(sizes, image.shape, strict=True)]
     window = tuple(slice(before, -after) for before, after in pads)
     data = torch.tensor(np.pad(image - OFFSET, pads, "reflect"), device=device).clamp(min=0)

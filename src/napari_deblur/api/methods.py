@@ -11,7 +11,7 @@ from napari_deblur.network.model import load_model
 from napari_deblur.network.restoration import fused, fused_ladder
 from napari_deblur.operators.blur import Blur, core_reach
 from napari_deblur.operators.edge import bridge
-from napari_deblur.operators.levels import Levels
+from napari_deblur.operators.levels import Levels, smoothed
 from napari_deblur.operators.outliers import mend_hot_pixels
 from napari_deblur.solvers.lights import without_lights
 from napari_deblur.solvers.map_estimate import map_estimates
@@ -80,7 +80,10 @@ def solve(prepared: Prepared, settings: ChannelSettings, tick: Callable[[], None
     if settings.method == "wiener":
         lambdas, alpha = [2 * 10**detail / settings.balance], 2.0
     else:
-        lambdas, alpha = [n * settings.lambda_scale * 9**detail for n in settings.lambdas], settings.alpha
+        lambdas, alpha = (
+            [n * settings.lambda_scale * 9**detail for n in settings.lambdas],
+            settings.alpha,
+        )
     estimates = map_estimates(image, blur, lambdas, alpha, clipped, tick)
     estimates = estimates if lights is None else estimates + lights
     return fuse(estimates, prepared, settings) if settings.model else estimates
@@ -104,6 +107,7 @@ def residual(prepared: Prepared, result: Tensor, settings: ChannelSettings) -> T
     """The block less the re-blurred result, in units of the noise; zero where it is unknown.
 
     Near the frame's edge it is unknown, because the result does not hold the scene past it.
+    In a volume that scene also throws a haze on every plane, so what is smooth is left out.
     """
     image, psf, clipped, _ = prepared
     blur = Blur(psf, image.shape[2:])
@@ -111,7 +115,8 @@ def residual(prepared: Prepared, result: Tensor, settings: ChannelSettings) -> T
     noise = seen.new_tensor(relative_noise(settings))
     if settings.photon_noise:
         noise = counts_of(prepared, settings).deviation(seen).clamp_(min=0.1 * float(noise))
-    difference = (image - seen).div_(noise)
+    difference = image - seen
+    difference = (difference - smoothed(difference, 9) if psf.ndim == 3 else difference).div_(noise)
     known = torch.zeros_like(difference)
     edges = [min(reach, n // 4) for reach, n in zip(core_reach(psf), blur.frame, strict=True)]
     inside = (..., *(slice(edge, n - edge) for edge, n in zip(edges, blur.frame, strict=True)))

@@ -162,7 +162,8 @@ def _measured(job: Job, sample: Sample, given: PSF | None, request: Request) -> 
         levels = levels._replace(offset=float(stated[0]), span=unit)
     floor, span = levels.offset, levels.span
     gain, dark, offset = (span * n for n in measure_camera((windows - floor) / span))
-    dark, offset = dark + floor, offset + floor
+    # No camera's offset is negative; what the fit puts there is read noise.
+    dark, offset = dark + floor, max(offset + floor, min(floor, 0))
     if (camera := job.shared.get("camera")) is not None:
         if not (
             np.shape(camera) == (3,) and np.isfinite(camera).all() and camera[1] > 0 <= camera[2]

@@ -10,8 +10,8 @@ from napari_deblur.estimation.trial import Fit, Trial, convinces
 ROUNDS, PROBE, LONGEST_STEP, SETTLED, MOST_ABERRATION = 5, 0.02, 0.4, 0.03, 1.6
 # A pull towards no correction. It holds the terms that a dense specimen leaves open.
 DOUBT = 0.02
-# A step that multiplies the misfit by this is not following an aberration.
-ASTRAY = 1.1
+# Steps that multiply the misfit by this are not following an aberration.
+ASTRAY = 1.15
 # The share of the held-out error that a change of width has to remove. A smooth specimen is
 # predicted up to 1% better by a PSF that is too wide.
 WIDTH_GAIN = 0.012
@@ -25,21 +25,22 @@ def by_phase(trial: Trial, start: Fit, free: Sequence[int], least: float) -> Fit
     non-negative scene cannot hold. So only the change in phase is set against the residual.
     """
     basis = torch.eye(len(start.terms), device="cpu")[list(free)]
-    fit, stride, last = start, 2.0, None
+    fit, stride, steps = start, 2.0, [_phase_step(trial, start, basis)]
+    limit = ASTRAY * trial.fine(start.residual).square().sum()
     for _ in range(ROUNDS):
-        step = _phase_step(trial, fit, basis) - DOUBT * basis @ fit.terms
-        if last is not None:
-            # The scene absorbs a part of the error. How much shows in how the steps shrink.
-            shrunk = float((last[0] - step) @ last[1] / last[1].square().sum())
-            stride = min(1 / max(shrunk, 1e-3), 2 * stride, 8)
-        move = step * min(stride, LONGEST_STEP / (float(step.abs().max()) + 1e-9))
+        move = steps[-1] * min(stride, LONGEST_STEP / (float(steps[-1].abs().max()) + 1e-9))
         if float(move.abs().max()) < SETTLED:
             break
         moved = trial.run((fit.terms + move @ basis).clamp(-MOST_ABERRATION, MOST_ABERRATION))
-        before, after = (trial.fine(one.residual).square().sum() for one in (fit, moved))
-        if after > ASTRAY * before:
+        if trial.fine(moved.residual).square().sum() > limit:
             break
-        fit, last = moved, (step, move)
+        fit = moved
+        steps.append(_phase_step(trial, fit, basis))
+        # The scene absorbs a part of the error. How much shows in how the steps shrink.
+        shrunk = float((steps[-2] - steps[-1]) @ move / move.square().sum())
+        stride = min(1 / max(shrunk, 1e-3), 2 * stride, 8)
+    if steps[-1].norm() > 0.5 * max(float(step.norm()) for step in steps):
+        return start  # A real aberration would have been used up by now.
     return fit if convinces(trial.held_out(start), trial.held_out(fit), least) else start
 
 
@@ -55,7 +56,7 @@ def _phase_step(trial: Trial, fit: Fit, basis: Tensor) -> Tensor:
     normal += torch.diag(0.01 * normal.diag() + 1e-6)
     slope = changes @ trial.fine(fit.residual * trial.used).flatten()
     step: Tensor = torch.linalg.solve(normal, slope.cpu())
-    return step
+    return step - DOUBT * basis @ fit.terms
 
 
 def by_width(trial: Trial, start: Tensor, paths: Iterable[Tensor]) -> Tensor:

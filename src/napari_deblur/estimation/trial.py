@@ -6,9 +6,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.nn import functional
 
 from napari_deblur.operators.blur import Blur
+from napari_deblur.operators.levels import smoothed
 from napari_deblur.solvers.richardson_lucy import Counts, after, held_out_mask, iterates
 
 # The PSF for a vector of corrections, each scaled so that 0.1 is a slight one and 1 a severe one.
@@ -36,7 +36,7 @@ class Trial:
     ) -> None:
         self.counts, self.family, self.given, self.tick = counts, family, family(none), tick
         self.used = held_out_mask(counts.light)
-        self.weights = 1 / counts.deviation(_smoothed(counts.light, 5))
+        self.weights = 1 / counts.deviation(smoothed(counts.light, 5))
         if counts.clipped is not None:
             self.weights *= ~counts.clipped
         # Along the window's rim, most of the misfit is the unknown scene past it.
@@ -53,7 +53,7 @@ class Trial:
 
     def fine(self, image: Tensor) -> Tensor:
         """The used pixels without their low frequencies, where haze from past the window lies."""
-        return (image - _smoothed(image, 9)) * self.used
+        return (image - smoothed(image, 9)) * self.used
 
     def held_out(self, fit: Fit) -> Tensor:
         """The squared errors of the pixels that were not used."""
@@ -82,12 +82,3 @@ def convinces(before: Tensor, after: Tensor, least: float) -> bool:
         return False
     chance = float(drops.std()) / math.sqrt(len(drops))
     return float(drops.mean()) > max(CONVINCING * chance, least * float(before.mean()))
-
-
-def _smoothed(image: Tensor, size: int) -> Tensor:
-    """Each plane under a box filter."""
-    planes = image.flatten(0, -3)
-    for box in ((size, 1), (1, size)):
-        reach = (box[0] // 2, box[1] // 2)
-        planes = functional.avg_pool2d(planes, box, 1, reach, count_include_pad=False)
-    return planes.view_as(image)

@@ -107,7 +107,10 @@ def _check_whole(file: tifffile.TiffFile, series: Any) -> None:
     file.filehandle.seek(file.pages.next_page_offset)
     if (
         last is None
-        or (any(file.filehandle.read(file.tiff.offsetsize)) and series.kind in ("generic", "uniform", "shaped"))
+        or (
+            any(file.filehandle.read(file.tiff.offsetsize))
+            and series.kind in ("generic", "uniform", "shaped")
+        )
         or planes < promised
         or (file.is_shaped and series.kind == "generic")
         or (not series.is_multifile and last.dataoffsets[-1] + last.databytecounts[-1] > size)

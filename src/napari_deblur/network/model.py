@@ -30,7 +30,7 @@ class Design:
     widths: tuple[int, ...] = (48, 96, 128)
     alpha: float = SPARSE
     # For "map", each input's λ times the noise variance of an image of unit span.
-    # For "richardson_lucy", each input's number of iterations.
+    # For "richardson_lucy", each input's number of iterations on a dim image.
     strengths: tuple[float, ...] = noise_lambdas(1.0)
     solver: str = "map"
     ndim: int = 2
@@ -51,6 +51,11 @@ class Model:
 
     def lambdas(self, noise: float) -> tuple[float, ...]:
         return tuple(strength / noise**2 for strength in self.design.strengths)
+
+    def rungs(self, gain: float) -> list[int]:
+        """The iterations for an image whose span is `1 / gain` photons; more light bears more."""
+        scale = min(max((150 * gain) ** -0.3, 1), 2 if self.design.ndim == 3 else 3)
+        return [round(scale * strength) for strength in self.design.strengths]
 
     def __call__(self, estimates: Tensor, noise: Tensor, traits: Tensor) -> Tensor:
         """Fuse estimates (batch, strengths, *space); `noise` is (batch) or (batch, *space)."""

@@ -47,7 +47,7 @@ def fused_ladder(
     counts: Counts, blur: Blur, psf: Tensor, model: Model, caution: float, tick: Callable[[], None]
 ) -> Tensor:
     """Fuse Richardson-Lucy's iterates of (frames, colours, *space); `caution` scales the noise."""
-    estimates, noise = ladder(counts, blur, [int(n) for n in model.design.strengths], tick)
+    estimates, noise = ladder(counts, blur, model.rungs(counts.gain), tick)
     planes = estimates.flatten(1, 2).transpose(0, 1)
     traits = psf_traits(psf).expand(len(planes), -1)
     return model(planes, caution * noise.flatten(0, 1), traits).view_as(estimates[0])

@@ -62,6 +62,15 @@ def block_statistics(image: Tensor) -> tuple[Tensor, Tensor]:
     return means, variances
 
 
+def smoothed(image: Tensor, size: int) -> Tensor:
+    """Each plane under a box filter."""
+    planes = _planes(image)
+    for box in ((size, 1), (1, size)):
+        reach = (box[0] // 2, box[1] // 2)
+        planes = functional.avg_pool2d(planes, box, 1, reach, count_include_pad=False)
+    return planes.view_as(image)
+
+
 def _planes(image: Tensor) -> Tensor:
     return image.reshape(-1, 1, *image.shape[-2:])
 

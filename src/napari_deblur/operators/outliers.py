@@ -20,7 +20,10 @@ def mend_hot_pixels(image: Tensor, psf: Tensor, noise: float) -> Tensor:
     *leading, y, x = places.T[..., None]
     ring = places.new_tensor([(-1, -1, -1, 0, 0, 1, 1, 1), (-1, 0, 1, -1, 1, -1, 0, 1)])
     # Neighbours past the frame are mirrored back into it.
-    rows, columns = (n - (n - (a + r).abs()).abs() for a, r, n in ((y, ring[0], height - 1), (x, ring[1], width - 1)))
+    rows, columns = (
+        n - (n - (a + r).abs()).abs()
+        for a, r, n in ((y, ring[0], height - 1), (x, ring[1], width - 1))
+    )
     around, value = image[(*leading, rows, columns)], image[(*leading, y, x)][:, 0]
     low, high = around.aminmax(dim=1)
     allowed = least + (high - low) * (2 * steepness - 1)

@@ -110,11 +110,15 @@ def support(optics: Optics, spacing: Sequence[float]) -> tuple[int, ...]:
     halves = []
     if len(spacing) == 3:
         depth = axial * ((16 if hazy else 7) + 4 * spread)
+        if optics.modality == "widefield":
+            # A plane gets as much light from far as from near. What a short PSF leaves
+            # unexplained would turn into bright end planes.
+            depth = max(depth, min(40 * axial, 24 * spacing[0] - 1e-6))
         if optics.modality == "light_sheet":
             depth = min(depth, 1.3 * optics.sheet_thickness)
         halves.append(min(math.ceil(depth / spacing[0]), MOST_HALF_DEPTH))
         if optics.modality in ("widefield", "light_sheet"):
             slope = optics.aperture / math.sqrt(optics.immersion_index**2 - optics.aperture**2)
-            radius = max(radius, 0.8 * min(slope, 1.5) * halves[0] * spacing[0])
+            radius = max(radius, 0.6 * min(slope, 1.3) * halves[0] * spacing[0])
     halves += [min(max(math.ceil(radius / step), 2), MOST_HALF_WIDTH) for step in spacing[-2:]]
     return tuple(2 * half + 1 for half in halves)

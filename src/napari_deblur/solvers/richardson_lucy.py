@@ -14,6 +14,8 @@ from napari_deblur.operators.edge import bridge
 MOST_ITERATIONS = 80
 HELD_OUT = 0.1
 LEAST_SEEN = 0.45
+# A squared misfit this many times the noise variance is signal that is still to be fitted.
+UNEXPLAINED = 1.5
 
 
 class Counts(NamedTuple):
@@ -101,7 +103,13 @@ def _filled(light: Tensor, used: Tensor) -> Tensor:
 
 
 def after(
-    steps: int, counts: Counts, blur: Blur, tick: Callable[[], None], *, accelerated: bool = True, used: Tensor | None = None
+    steps: int,
+    counts: Counts,
+    blur: Blur,
+    tick: Callable[[], None],
+    *,
+    accelerated: bool = True,
+    used: Tensor | None = None,
 ) -> Tensor:
     """The scene on the whole grid after so many iterations."""
     scenes = iterates(counts, blur, accelerated=accelerated, used=used)
@@ -144,10 +152,14 @@ def best_iterations(
     groups /= groups.sum(1, keepdim=True).clamp(min=1)
     most = MOST_ITERATIONS * (1 if accelerated else 6)
     before = (math.inf, math.inf)
+    variance = float(groups[1] @ counts.deviation(counts.light).square().flatten())
     for done, (_, seen) in enumerate(iterates(counts, blur, accelerated=accelerated, used=used)):
         tick()
-        hidden, fitted = (groups @ (seen - counts.light).square().flatten()).tolist()
+        errors = (seen - counts.light).square().flatten()
+        hidden, fitted = (groups @ errors).tolist()
         gaining = before[0] - hidden > max(0.45 * (before[1] - fitted), 0)
+        # On a coarse grid a pixel cannot be told from its neighbours, however little noise it has.
+        gaining |= UNEXPLAINED * variance < fitted < 0.99 * before[1]
         if done > 1 and (done > most or not gaining):
             break
         before = hidden, fitted

@@ -23,7 +23,7 @@ from napari_deblur.training.specimens import Volume, specimen
 
 FRAMES = {2: (160, 160), 3: (32, 64, 64)}
 MARGINS = {2: (24, 24), 3: (10, 20, 20)}
-LARGEST_PSF = {2: (65, 65), 3: (33, 65, 65)}
+LARGEST_PSFS = {2: [(65, 65)], 3: [(33, 65, 65), (49, 81, 81)]}
 OBJECTIVES = (
     (0.5, 1.0),
     (0.8, 1.0),
@@ -70,9 +70,8 @@ class Microscope:
             recorded, given, method="map", refine=False, device="cpu"
         ).channels
         prepared = methods.prepare(torch.from_numpy(recorded)[None, None], settings)
-        rungs = [int(n) for n in self.model.design.strengths]
-        blur = Blur(prepared.psf, recorded.shape)
-        estimates, noise = ladder(methods.counts_of(prepared, settings), blur, rungs)
+        blur, counts = Blur(prepared.psf, recorded.shape), methods.counts_of(prepared, settings)
+        estimates, noise = ladder(counts, blur, self.model.rungs(counts.gain))
         truth = torch.from_numpy(
             (scene[window] * scale + background - settings.offset) / settings.span
         )
@@ -136,7 +135,7 @@ def _random_psfs(rng: np.random.Generator, ndim: int) -> tuple[PSF, PSF, float]:
     axial, lateral = optics.nyquist
     across = lateral * log_uniform(rng, 0.3 if ndim == 2 else 0.5, 1.8)
     spacing = (axial * log_uniform(rng, 0.45, 1.6), across, across)[-ndim:]
-    shape = np.minimum(support(optics, spacing), LARGEST_PSF[ndim]).tolist()
+    shape = np.minimum(support(optics, spacing), rng.choice(LARGEST_PSFS[ndim])).tolist()
     true = given = psf_of(optics, spacing, shape)
     if rng.random() < 0.45:  # What a fit leaves uncorrected.
         error = rng.uniform(0.1, 0.6)

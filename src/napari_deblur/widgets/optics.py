@@ -118,7 +118,11 @@ class OpticsForm:
             for n, text in self.texts().items()
             if self._read.get(n) == text
         }
-        self._read = {"modality": kinds[0]} if (kinds := values["modality"]) and kinds[0] in MODALITIES else {}
+        self._read = (
+            {"modality": kinds[0]}
+            if (kinds := values["modality"]) and kinds[0] in MODALITIES
+            else {}
+        )
         for name, _, _, unit, _ in FIELDS:
             found = values[name][:1] if len(set(values[name])) == 1 else values[name]
             if found:
