@@ -73,7 +73,7 @@ def compare(name: str, scenes: Iterable[Array], true: nd.PSF, given: nd.PSF) -> 
 
 
 def spots(ndim: int, photons: float, background: float) -> tuple[float, float, float]:
-    """Of spots over a 30-fold range: the worst error in light and place, and the worst false spot."""
+    """Of spots over a 30-fold range: the worst errors in light and place, and false spots."""
     rng = np.random.default_rng(1)
     shape, psf = (44, 160, 160)[-ndim:], widefield(SPACING[-ndim:])
     places = np.array([(22, y, x)[-ndim:] for y, x in product(range(44, 120, 24), repeat=2)])

@@ -1,4 +1,4 @@
-"""Simulated acquisitions with a known truth, and the plain Richardson-Lucy that they are set against."""
+"""Simulated acquisitions with a known truth, and plain Richardson-Lucy as the baseline."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

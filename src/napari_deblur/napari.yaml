@@ -39,5 +39,5 @@ contributions:
     - {command: napari-deblur.aberrated_stack, key: aberrated_stack, display_name: Aberrated widefield stack (3D)}
   readers:
     - command: napari-deblur.reader
-      filename_patterns: ["*_deblurred.ome.tif", "*_deblurred.ome.zarr", "*.nd2"]
+      filename_patterns: ["*_deblurred.ome.tif", "*_deblurred.ome.zarr", "*.nd2", "*.czi", "*.lif"]
       accepts_directories: true

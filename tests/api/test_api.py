@@ -5,12 +5,12 @@ import dask.array
 import numpy as np
 import pytest
 import torch
+from scenes import OPTICS, lopsided, photograph, photons, psnr
 from scipy import ndimage, signal
 
 import napari_deblur as nd
 from napari_deblur.api import job, methods
 from napari_deblur.training.specimens import specimen
-from scenes import OPTICS, lopsided, photograph, photons, psnr
 
 
 def deblurred(image, psf, **options):
@@ -280,7 +280,8 @@ def test_every_tensor_names_its_device():
 def test_imports_are_light_and_the_numerics_need_no_napari():
     code = """
 import sys
-sys.modules.update(dict.fromkeys(["napari", "qtpy", "dask", "skimage", "tifffile", "zarr", "h5py", "imageio", "charset_normalizer"]))
+absent = "napari qtpy dask skimage tifffile zarr h5py imageio charset_normalizer rich"
+sys.modules.update(dict.fromkeys(absent.split()))
 import napari_deblur, napari_deblur.cli.main
 assert "torch" not in sys.modules and "numpy" not in sys.modules
 import numpy

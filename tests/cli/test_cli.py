@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 from distributed import Client, LocalCluster
+from scenes import OPTICS, photograph, psnr, too_wide
 
 import napari_deblur as nd
 from napari_deblur.api import job
 from napari_deblur.cli.main import main
-from scenes import OPTICS, photograph, psnr, too_wide
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scenes import OPTICS, lopsided, photograph, photons, psnr, too_wide
 from scipy import ndimage, signal
 from skimage import data
 
@@ -10,7 +11,6 @@ from napari_deblur.operators.blur import Grid
 from napari_deblur.psf.resampling import moved_light
 from napari_deblur.training.kernels import shake_kernel
 from napari_deblur.training.specimens import specimen
-from scenes import OPTICS, lopsided, photograph, photons, psnr, too_wide
 
 
 def centre(psf):

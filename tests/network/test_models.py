@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
+from scenes import OPTICS, photograph, photons, psnr
 from scipy import ndimage, signal
 
 import napari_deblur as nd
 from napari_deblur.network import model as models
 from napari_deblur.training.specimens import specimen
-from scenes import OPTICS, photograph, photons, psnr
 
 
 @pytest.mark.parametrize("spacing", [(0.08, 0.08), (0.25, 0.1, 0.1)])

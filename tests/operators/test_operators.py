@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scenes import lopsided
 from scipy import ndimage, signal
 
 from napari_deblur.operators.blur import Blur
@@ -8,7 +9,6 @@ from napari_deblur.operators.camera import measure_camera
 from napari_deblur.operators.gradient import gradient, gradient_adjoint
 from napari_deblur.operators.levels import measure_levels
 from napari_deblur.operators.registration import kernel_offset
-from scenes import lopsided
 
 SHAPES = [((23, 41), (5, 7)), ((19, 13), (4, 3)), ((7, 15, 11), (3, 7, 6)), ((9, 8), (21, 17))]
 

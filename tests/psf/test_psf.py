@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scenes import OPTICS, lopsided, photograph
 from scipy import ndimage, signal, special
 
 import napari_deblur as nd
 from napari_deblur.psf.beads import full_widths
 from napari_deblur.psf.diffraction import intensity
 from napari_deblur.psf.resampling import resampled
-from scenes import OPTICS, lopsided, photograph
 
 
 def widths(psf):

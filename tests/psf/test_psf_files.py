@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
+from scenes import OPTICS, lopsided, photograph
 
 import napari_deblur as nd
-from scenes import OPTICS, lopsided, photograph
 
 TABLE = np.array([[0.5, 1.25, 0], [2, 4.5, 1]])
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scenes import psnr
 from scipy import ndimage, special
 from skimage import data
 
 import napari_deblur as nd
 from napari_deblur.api import job
 from napari_deblur.sharpening.regression import Mapping, fit_mapping
-from scenes import psnr
 
 SHARP = data.camera()[40:296, 120:376] / 255
 

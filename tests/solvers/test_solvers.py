@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scenes import OPTICS, lopsided, photograph, photons, psnr
 from scipy import signal, sparse
 from scipy.sparse.linalg import spsolve
 from skimage import restoration
@@ -8,7 +9,6 @@ from skimage import restoration
 import napari_deblur as nd
 from napari_deblur.solvers.map_estimate import shrink
 from napari_deblur.training.specimens import specimen
-from scenes import OPTICS, lopsided, photograph, photons, psnr
 
 
 def direct_solution(image, psf, weight, pad=8):

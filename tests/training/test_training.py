@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from scenes import photograph, psnr
 from scipy import ndimage
 from skimage import data
 
@@ -15,7 +16,6 @@ from napari_deblur.training.bank import make_bank
 from napari_deblur.training.learner import Learner
 from napari_deblur.training.photographs import Camera
 from napari_deblur.training.train import PRESETS
-from scenes import photograph, psnr
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ import pytest
 import tifffile
 from qtpy.QtCore import QSettings, Qt
 from qtpy.QtWidgets import QAbstractSlider, QApplication, QComboBox, QLineEdit, QPushButton
+from scenes import OPTICS, photograph, psnr, too_wide
 from scipy import ndimage
 
 import napari_deblur as nd
 from napari_deblur.api import methods
-from scenes import OPTICS, photograph, psnr, too_wide
 
 NAMES = [
     "Deblur",
@@ -80,7 +80,10 @@ def test_there_is_one_valid_manifest():
 
 
 def test_opening_the_widgets_does_not_load_torch():
-    code = "import sys; from napari_deblur.widgets import batch, deblur, deconvolution, kernel_loader, refinement, restoration, sharpen, train; sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys; from napari_deblur.widgets import batch, deblur, deconvolution, "
+        "kernel_loader, refinement, restoration, sharpen, train; sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -122,13 +125,17 @@ def test_deblur_takes_one_click_and_its_script_repeats_it(loaded):
 
 def test_a_calibrated_file_takes_one_click(viewer, tmp_path):
     channels = "".join(
-        f'<Channel ID="Channel:{n}" AcquisitionMode="WideField" EmissionWavelength="{w}" SamplesPerPixel="1"/>'
+        f'<Channel ID="Channel:{n}" AcquisitionMode="WideField" EmissionWavelength="{w}" '
+        'SamplesPerPixel="1"/>'
         for n, w in enumerate((610, 520, 425))
     )
     xml = (
-        '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Instrument ID="Instrument:0">'
-        '<Objective ID="Objective:0" Immersion="Oil" LensNA="1.4"/></Instrument><Image ID="Image:0">'
-        '<Pixels ID="Pixels:0" DimensionOrder="XYZTC" Type="int16" SizeX="128" SizeY="128" SizeZ="1" SizeC="3" SizeT="1" '
+        '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">'
+        '<Instrument ID="Instrument:0">'
+        '<Objective ID="Objective:0" Immersion="Oil" LensNA="1.4"/></Instrument><Image '
+        'ID="Image:0">'
+        '<Pixels ID="Pixels:0" DimensionOrder="XYZTC" Type="int16" SizeX="128" SizeY="128" '
+        'SizeZ="1" SizeC="3" SizeT="1" '
         f'PhysicalSizeX="0.067" PhysicalSizeY="0.067">{channels}<TiffData/></Pixels></Image></OME>'
     )
     data = np.stack([BLURRED * 3000] * 3).astype(np.int16)
@@ -230,7 +237,8 @@ def test_deleting_the_layer_or_closing_the_widget_during_a_run(loaded, qtbot):
     source = loaded.layers.pop(0)
     widget.wait()
     assert names(loaded) == ["kernel", "<b>cat deblurred"]
-    loaded.layers[-1] = source
+    loaded.layers.pop()
+    loaded.add_image(source.data, name=source.name)
     widget.run()
     loaded.window.remove_dock_widget(widget)
     qtbot.waitUntil(

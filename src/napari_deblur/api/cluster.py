@@ -43,7 +43,7 @@ def _active_client() -> Any:
 def _spread(
     client: Any, worker: TileWorker, todo: Sequence[Tile], data: Any, reporter: Reporter
 ) -> Iterator[Done]:
-    import dask
+    from dask.delayed import delayed
     from distributed import wait
 
     hosts: Counter[str] = Counter()
@@ -51,12 +51,13 @@ def _spread(
     for address, details in sorted(client.scheduler_info(n_workers=-1)["workers"].items()):
         ranks[address] = hosts[details["host"]]
         hosts[details["host"]] += 1
-    waiting, running, finished = iter(todo), set(), 0
+    waiting, finished = iter(todo), 0
+    running: set[Any] = set()
     try:
         while finished < len(todo):
             # Only a few tiles are in flight, so that results do not pile up in memory.
             for tile in islice(waiting, 2 * max(len(ranks), 1) - len(running)):
-                task = dask.delayed(_on_worker)(_Sealed((worker, tile, ranks)), data[tile.outer])
+                task = delayed(_on_worker)(_Sealed((worker, tile, ranks)), data[tile.outer])
                 running.add(client.compute(task))
             reporter.send(finished / len(todo))
             try:

@@ -105,7 +105,7 @@ def richest_counts(
     [(number, window)] = informative(
         prepared.image.mean(1), size, 1, None if clipped is None else clipped.any(1)
     )
-    index = (number, slice(None), *window)
+    index: tuple[int | slice, ...] = (number, slice(None), *window)
     counts = methods.counts_of(prepared, settings)
     light, clipped = prepared.image[index], None if clipped is None else clipped[index]
     if grey:

@@ -180,7 +180,8 @@ def fuse(
                 ", ".join(f"{n:.3g}" for n in each) for each in (channel.lambdas, made)
             )
             raise ValueError(
-                f"For this image the model was trained on λ = {wanted} with α = {channel.alpha:.2g}, "
+                f"For this image the model was trained on λ = {wanted} with α = "
+                f"{channel.alpha:.2g}, "
                 f"not on λ = {given} with α = {alpha:.2g}. Deconvolve with the automatic λ, or "
                 "restore from the image and its PSF."
             )

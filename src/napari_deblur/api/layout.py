@@ -156,7 +156,7 @@ class Layout:
         moved = block.transpose(self._order)
         space = moved.shape[-len(self.spatial) :]
         frames = math.prod(moved.shape[: len(self.batch)])
-        return moved.astype(np.float32, order="C").reshape(frames, -1, *space)
+        return np.array(moved, np.float32, order="C").reshape(frames, -1, *space)
 
     def pack(self, work: NDArray[np.float32], shape: Sequence[int]) -> NDArray[np.float32]:
         """The inverse of `unpack`, for a stack of results, each of the block's `shape`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from napari_deblur.api.settings import ChannelSettings
 from napari_deblur.network.model import load_model
 from napari_deblur.network.restoration import fused, fused_ladder
-from napari_deblur.operators.blur import Blur, core_reach
+from napari_deblur.operators.blur import Blur, core_reach, last_axes
 from napari_deblur.operators.edge import bridge
 from napari_deblur.operators.levels import Levels, smoothed
 from napari_deblur.operators.outliers import mend_hot_pixels
@@ -119,7 +119,7 @@ def residual(prepared: Prepared, result: Tensor, settings: ChannelSettings) -> T
     difference = (difference - smoothed(difference, 9) if psf.ndim == 3 else difference).div_(noise)
     known = torch.zeros_like(difference)
     edges = [min(reach, n // 4) for reach, n in zip(core_reach(psf), blur.frame, strict=True)]
-    inside = (..., *(slice(edge, n - edge) for edge, n in zip(edges, blur.frame, strict=True)))
+    inside = last_axes(slice(edge, n - edge) for edge, n in zip(edges, blur.frame, strict=True))
     known[inside] = difference[inside]
     return known if clipped is None else known.masked_fill_(clipped, 0)
 

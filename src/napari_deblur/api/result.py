@@ -92,5 +92,8 @@ def describe(channel: ChannelSettings) -> str:
         case "wiener":
             return f"Deconvolved by a Wiener filter with balance {channel.balance:.3g}, no network."
         case "map":
-            return f"Deconvolved with λ = {channel.lambdas[0]:.3g}, α = {channel.alpha:.2g}, no network."
+            return (
+                f"Deconvolved with λ = {channel.lambdas[0]:.3g}, α = {channel.alpha:.2g}, "
+                "no network."
+            )
     return "Left the image as it was."

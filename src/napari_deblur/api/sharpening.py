@@ -15,7 +15,9 @@ from napari_deblur.api.layout import Layout, as_image
 from napari_deblur.api.sampling import take_sample
 from napari_deblur.api.tiles import Tile
 from napari_deblur.api.worker import Tally
+from napari_deblur.operators.blur import last_axes
 from napari_deblur.operators.levels import Levels, measure_levels
+from napari_deblur.sharpening.bank import LEAST_NOISE
 from napari_deblur.sharpening.regression import (
     MOST_PATCH,
     Mapping,
@@ -27,8 +29,6 @@ from napari_deblur.sharpening.sharpen import HALO, feathered, sharpened
 
 FEATHER = 7
 MOST_PATCHES = 40_000
-# The bank's cleanest training images had this much noise, as a share of their span.
-LEAST_NOISE = 0.002
 
 
 def sharpen(
@@ -88,7 +88,8 @@ def _broadcast(mask: Any, layout: Layout) -> NDArray[np.bool_]:
             added = [n for n, axis in enumerate(layout.axes) if axis in dropped]
             return np.broadcast_to(np.expand_dims(region, added), layout.shape)
     raise ValueError(
-        f"The mask is {region.shape}, but the image is {layout.shape}. Give one that covers it, or one plane of it."
+        f"The mask is {region.shape}, but the image is {layout.shape}. Give one that covers it, "
+        "or one plane of it."
     )
 
 
@@ -126,7 +127,7 @@ class Sharpener:
             if region is not None:
                 change *= feathered(region, FEATHER)[:, None]
             whole[:, :3].add_(change, alpha=self.strength * span)
-        kept = whole[(..., *(tile.kept[axis] for axis in layout.spatial))]
+        kept = whole[last_axes(tile.kept[axis] for axis in layout.spatial)]
         shape = [part.stop - part.start for part in tile.inner]
         return layout.pack(kept[None].cpu().numpy(), shape), Tally()
 

@@ -13,7 +13,7 @@ from napari_deblur.api.devices import choose_device
 from napari_deblur.api.layout import Layout
 from napari_deblur.api.settings import Settings
 from napari_deblur.api.tiles import Tile
-from napari_deblur.operators.blur import margins
+from napari_deblur.operators.blur import last_axes, margins
 
 
 class Tally(NamedTuple):
@@ -83,7 +83,7 @@ class Worker:
             results = (stack[:, :, :3] - settings.offset) / settings.span
             if not self.residuals:
                 results = methods.fuse(results, prepared, settings)
-        kept = (..., *(tile.kept[axis] for axis in layout.spatial))
+        kept = last_axes(tile.kept[axis] for axis in layout.spatial)
         tally = Tally(
             saturated=0 if prepared.clipped is None else int(prepared.clipped[kept].sum()),
             hot=_count_inside(prepared.hot[:, 2:], kept[1:]),

@@ -50,7 +50,8 @@ def _run(command: ArgumentParser) -> None:
         "--psf",
         type=Path,
         action="append",
-        help="a PSF file; repeat it for each channel. Without one, the optics are used, or a 2D PSF is estimated",
+        help="a PSF file; repeat it for each channel. Without one, the optics are used, "
+        "or a 2D PSF is estimated",
     )
     add("--select", help="which kernel of a PSF file that holds several, as in 'kernels[3]'")
     add("--settings", type=Path, help="repeat the run that made this result or settings file")
@@ -148,7 +149,8 @@ def _train(command: ArgumentParser) -> None:
     add(
         "--model",
         default="photograph",
-        help="to start from: photograph, fluorescence-2d, fluorescence-3d, paper or a file. 'refiner' and 'bank' remake those shipped parts",
+        help="to start from: photograph, fluorescence-2d, fluorescence-3d, paper or a file. "
+        "'refiner' and 'bank' remake those shipped parts",
     )
     add("--scratch", action="store_true", help="start from random weights")
     add("--minutes", type=float, default=10.0, help="the time budget")

@@ -55,7 +55,8 @@ def _made(options: Namespace, model: str | None) -> nd.PSF:
     optics = {name: value for name in OPTICS if (value := getattr(options, name)) is not None}
     if missing := missing_optics(optics, options.spacing or (None,)):
         raise ValueError(
-            f"Give a source such as --gaussian or --beads, or the optics. They lack: {', '.join(missing)}."
+            "Give a source such as --gaussian or --beads, or the optics. "
+            f"They lack: {', '.join(missing)}."
         )
     for name in optics.keys() & {"wavelength", "excitation"}:
         if len(optics[name]) > 1:

@@ -5,8 +5,6 @@ from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from tqdm import tqdm
-
 from napari_deblur.api.devices import choose_device, memory_bytes
 from napari_deblur.api.settings import load_settings
 from napari_deblur.cli.arguments import OPTICS
@@ -35,9 +33,9 @@ def command(options: Namespace) -> int:
 
     def finished(outcome: Outcome) -> None:
         if outcome.status == "failed":
-            tqdm.write(f"{outcome.source}: failed. {outcome.messages[0]}", file=sys.stderr)
+            print(f"{outcome.source}: failed. {outcome.messages[0]}", file=sys.stderr)
         else:
-            tqdm.write("\n  ".join([f"{outcome.source} -> {outcome.output}", *outcome.messages]))
+            print(f"{outcome.source} -> {outcome.output}", *outcome.messages, sep="\n  ")
 
     method = _method(options)
     with _cluster(options.scheduler), progress_bar() as show:
@@ -89,5 +87,5 @@ def _cluster(address: str | None) -> AbstractContextManager[Any]:
         from distributed import Client
     except ModuleNotFoundError as error:
         raise ValueError('--scheduler needs napari-deblur\'s extra "cluster".') from error
-    client: AbstractContextManager[Any] = Client(address, timeout=10)  # type: ignore[no-untyped-call]
+    client: AbstractContextManager[Any] = Client(address, timeout=10)
     return client

@@ -1,4 +1,4 @@
-"""Correcting a 2D kernel from the image: Eq. 7 of Vasu et al. 2018, alternating with restoration."""
+"""Correcting a 2D kernel: Eq. 7 of Vasu et al. 2018, alternating with restoration."""
 
 from collections.abc import Callable
 

@@ -32,12 +32,13 @@ def informative(
     size = [min(a, b) for a, b in zip(size, images.shape[1:], strict=True)]
     cells = [min(math.ceil(a / cell), b) for a, b in zip(size[-2:], energy.shape[-2:], strict=True)]
     scores = functional.avg_pool2d(energy, (cells[0], cells[1]), 1).amin(0).cpu()
-    chosen = []
+    chosen: list[tuple[int, tuple[slice, ...]]] = []
     while len(chosen) < count and float(scores.max()) >= 0:
         number, *corner = (int(n) for n in torch.unravel_index(scores.argmax(), scores.shape))
-        scores[
-            (number, *(slice(max(c - n + 1, 0), c + n) for c, n in zip(corner, cells, strict=True)))
-        ] = -1
+        rows, columns = (
+            slice(max(c - n + 1, 0), c + n) for c, n in zip(corner, cells, strict=True)
+        )
+        scores[number, rows, columns] = -1
         starts = [
             min(c * cell, n - s)
             for c, n, s in zip(corner, images.shape[-2:], size[-2:], strict=True)

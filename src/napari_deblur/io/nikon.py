@@ -22,7 +22,7 @@ def count_scenes(path: Path) -> int:
         return int(file.sizes.get("P", 1))
 
 
-def read_nd2(path: Path, scene: int, lazy: bool) -> Image:
+def read(path: Path, scene: int, lazy: bool) -> Image:
     with nd2.ND2File(path) as file:
         data: Any = file.to_dask() if lazy or file.nbytes > EAGER_BYTES else file.asarray().copy()
         data = data[tuple(scene if axis == "P" else slice(None) for axis in file.sizes)]

@@ -31,7 +31,11 @@ def scenes(path: Path) -> list[Any]:
     return found
 
 
-def read_zarr(path: Path, scene: int, lazy: bool) -> Image:
+def count_scenes(path: Path) -> int:
+    return len(scenes(path))
+
+
+def read(path: Path, scene: int, lazy: bool) -> Image:
     node = scenes(path)[scene]
     if isinstance(node, zarr.Array):
         return Image(_pixels(node, lazy), default_axes(node.shape))

@@ -3,8 +3,10 @@
 import glob
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from napari_deblur.io.image import EAGER_BYTES, Image, default_axes, reading
 
 TIFFS = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
-SUFFIXES = (*TIFFS, *PICTURES, ".npy", ".nd2", ".zarr")
+VENDORS = {".nd2": "nikon", ".czi": "zeiss", ".lif": "leica"}
+READERS = {**dict.fromkeys(TIFFS, "tiff"), **VENDORS, ".zarr": "ome_zarr"}
+SUFFIXES = (*READERS, *PICTURES, ".npy")
 
 
 def read_image(
@@ -27,7 +31,7 @@ def read_image(
     Parameters
     ----------
     path
-        A TIFF, OME-Zarr, ND2, PNG, JPEG or .npy file, or a folder of numbered TIFF files.
+        A TIFF, OME-Zarr, ND2, CZI, LIF, PNG, JPEG or .npy file, or a folder of numbered TIFFs.
     axes
         What the axes are, such as ``"TYX"``, where the file does not say or is wrong.
     scene
@@ -82,20 +86,14 @@ def with_axes(image: Image, axes: str) -> Image:
     return replace(image, axes=axes, spacing=spacing)
 
 
+def _reader(path: Path) -> Any:
+    """The module that reads a format with scenes. Its library is imported only now."""
+    name = READERS.get(path.suffix.lower())
+    return name and import_module(f"napari_deblur.io.{name}")
+
+
 def count_scenes(path: Path) -> int:
-    if path.suffix.lower() in TIFFS:
-        from napari_deblur.io import tiff
-
-        return tiff.count_scenes(path)
-    if path.suffix.lower() == ".nd2":
-        from napari_deblur.io import nikon
-
-        return nikon.count_scenes(path)
-    if path.suffix.lower() == ".zarr":
-        from napari_deblur.io import ome_zarr
-
-        return len(ome_zarr.scenes(path))
-    return 1
+    return int(reader.count_scenes(path)) if (reader := _reader(path)) else 1
 
 
 def open_image(path: Path, scene: int | None = None, lazy: bool = False) -> Image:
@@ -109,18 +107,9 @@ def open_image(path: Path, scene: int | None = None, lazy: bool = False) -> Imag
     count = count_scenes(path)
     if (scene is None and count > 1) or not 0 <= (scene or 0) < count:
         raise ValueError(f"it holds {count} scenes. Pick one with scene, from 0 to {count - 1}.")
-    if suffix in TIFFS:
-        from napari_deblur.io.tiff import read_tiff
-
-        return read_tiff(path, scene or 0, lazy)
-    if suffix == ".nd2":
-        from napari_deblur.io.nikon import read_nd2
-
-        return read_nd2(path, scene or 0, lazy)
-    if suffix == ".zarr":
-        from napari_deblur.io.ome_zarr import read_zarr
-
-        return read_zarr(path, scene or 0, lazy)
+    if reader := _reader(path):
+        image: Image = reader.read(path, scene or 0, lazy)
+        return image
     return _read_npy(path) if suffix == ".npy" else _read_picture(path)
 
 

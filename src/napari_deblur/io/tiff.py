@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 
 from napari_deblur.io.image import EAGER_BYTES, Image, micrometres, reading, spacing_of
+from napari_deblur.io.lazy import RawPixels, in_chunks
 from napari_deblur.io.ome import with_ome
 
 RECORD = '{"napari-deblur"'
@@ -25,7 +26,7 @@ def count_scenes(path: Path) -> int:
         return len(_scenes(file))
 
 
-def read_tiff(path: Path, scene: int, lazy: bool = False) -> Image:
+def read(path: Path, scene: int, lazy: bool = False) -> Image:
     with tifffile.TiffFile(path) as file:
         series = _scenes(file)[scene]
         _check_whole(file, series)
@@ -44,6 +45,7 @@ def read_tiff(path: Path, scene: int, lazy: bool = False) -> Image:
 def read_series(files: Sequence[Path]) -> Image:
     """Numbered files as one lazy image. A t, z or c before a number names its axis."""
     import dask.array
+    from dask.delayed import delayed
 
     if not files or len({re.sub(r"\d+", "", file.name) for file in files}) > 1:
         raise ValueError("it is not a series: TIFF files whose names differ only in their numbers.")
@@ -53,14 +55,14 @@ def read_series(files: Sequence[Path]) -> Image:
     sizes = tuple(len(v) for v in values)
     if math.prod(sizes) != len(files) or any(np.ptp(np.diff(v)) for v in values):
         raise ValueError("its numbers have gaps, so some files of the series are missing.")
-    first = read_tiff(files[0], 0)
+    first = read(files[0], 0)
     words = re.findall(r"([a-z]*)[_ =-]?\d+", files[0].stem.lower())
     axes = ""
     for n in varying:
         letter = SERIES_AXES.get(words[n], "Q")
         axes += "Q" if letter in axes + first.axes else letter
     ordered = [files[n] for n in sorted(range(len(files)), key=lambda n: tuple(numbers[n]))]
-    load = dask.delayed(_series_file)
+    load = delayed(_series_file)
     planes = [
         dask.array.from_delayed(load(file.resolve(), first.shape), first.shape, first.data.dtype)
         for file in ordered
@@ -73,7 +75,7 @@ def read_series(files: Sequence[Path]) -> Image:
 
 def _series_file(path: Path, shape: tuple[int, ...]) -> Any:
     with reading(path):
-        if (image := read_tiff(path, 0)).shape != shape:
+        if (image := read(path, 0)).shape != shape:
             raise ValueError(f"it is {image.shape}, but the series' first file is {shape}.")
         return np.asarray(image)
 
@@ -104,7 +106,7 @@ def _check_whole(file: tifffile.TiffFile, series: Any) -> None:
     planes = math.prod(series.shape) // (series.keyframe.imagelength * series.keyframe.imagewidth)
     last = series[len(series) - 1]
     # The last page that could be read points on to another, unless it really is the last.
-    file.filehandle.seek(file.pages.next_page_offset)
+    file.filehandle.seek(file.pages.next_page_offset or 0)
     if (
         last is None
         or (
@@ -142,8 +144,6 @@ def _steps(page: Any, imagej: dict[str, Any]) -> tuple[float | None, float | Non
 
 
 def _lazy(path: Path, file: tifffile.TiffFile, series: Any) -> Any:
-    import dask.array
-
     if series.dataoffset is not None:
         dtype = np.dtype(file.byteorder + series.dtype.char)
         source = RawPixels(path.resolve(), series.shape, dtype, series.dataoffset)
@@ -151,25 +151,7 @@ def _lazy(path: Path, file: tifffile.TiffFile, series: Any) -> Any:
         source = CompressedPixels(
             path.resolve(), series.shape, series.dtype, file.series.index(series)
         )
-    chunks = [-1 if axis == "S" else 4096 if axis in "YX" else 1 for axis in series.axes]
-    empty = np.empty((0,) * series.ndim, source.dtype)
-    return dask.array.from_array(source, chunks, name=False, meta=empty)
-
-
-class RawPixels:
-    """Uncompressed pixels in a file, mapped only while they are read, to keep memory low."""
-
-    def __init__(
-        self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], place: int
-    ) -> None:
-        self.path, self.shape, self.dtype, self.place = path, shape, dtype, place
-        self.ndim = len(shape)
-
-    def __getitem__(self, index: Any) -> Any:
-        return np.array(np.memmap(self.path, self.dtype, "r", self.place, self.shape)[index])
-
-    def __setitem__(self, index: Any, block: Any) -> None:
-        np.memmap(self.path, self.dtype, "r+", self.place, self.shape)[index] = block
+    return in_chunks(source, series.axes)
 
 
 class CompressedPixels(RawPixels):

@@ -14,7 +14,7 @@ import tifffile
 
 from napari_deblur.io.atomic import whole_file
 from napari_deblur.io.image import Image, sidecar
-from napari_deblur.io.tiff import RawPixels
+from napari_deblur.io.lazy import RawPixels
 
 SUFFIXES = (".tif", ".tiff", ".zarr", ".npy", ".png")
 DTYPES = ("float32", "uint8", "uint16", "int16")

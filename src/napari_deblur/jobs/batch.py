@@ -20,7 +20,7 @@ from napari_deblur.api.settings import Settings, encoded, read_record
 from napari_deblur.api.sharpening import sharpen
 from napari_deblur.io import write
 from napari_deblur.io.image import Image, reading
-from napari_deblur.io.read import count_scenes, find_images, read_image
+from napari_deblur.io.read import SUFFIXES, count_scenes, find_images, read_image
 from napari_deblur.psf.core import as_psf
 
 ENDING = "_deblurred"
@@ -229,7 +229,8 @@ def deblur_files(
     """
     if format not in FORMATS or dtype not in (None, *write.DTYPES):
         raise ValueError(
-            f"format is {format!r} and dtype {dtype!r}. Use {' or '.join(FORMATS)}, and one of {', '.join(write.DTYPES)}."
+            f"format is {format!r} and dtype {dtype!r}. Use {' or '.join(FORMATS)}, "
+            f"and one of {', '.join(write.DTYPES)}."
         )
     places = [images] if isinstance(images, str | PathLike) else images
     sources = (
@@ -295,11 +296,10 @@ def _items(sources: Sequence[Path], output: Path, suffix: str) -> Iterator[Item]
         raise ValueError(
             f"There are {len(sources)} images, so the output must be a folder, not {output.name}."
         )
-    if not single and (
-        output.is_file() or output.suffix.lower() in (".jpg", ".jpeg", ".bmp", ".nd2")
-    ):
+    if not single and (output.is_file() or output.suffix.lower() in SUFFIXES):
         raise ValueError(
-            f"Cannot write {output.name}. Give a folder, or a file ending in {', '.join(write.SUFFIXES)}."
+            f"Cannot write {output.name}. Give a folder, "
+            f"or a file ending in {', '.join(write.SUFFIXES)}."
         )
     stems = [_stem(source.resolve()) for source in sources]
     repeats = Counter(stem.casefold() for stem in stems)

@@ -42,7 +42,8 @@ def methods_paragraph(settings: Settings) -> str:
         sentences += [f"Channel {number}:"] * (len(settings.channels) > 1)
         if channel.given_psf and (optics := channel.given_psf.optics):
             sentences.append(
-                f"The PSF was computed by vectorial diffraction ({optics.modality.replace('_', ' ')}, "
+                "The PSF was computed by vectorial diffraction "
+                f"({optics.modality.replace('_', ' ')}, "
                 f"NA {optics.na:g}, immersion index {optics.immersion_index:g}, "
                 f"emission {1000 * optics.wavelength:.0f} nm)."
             )
@@ -65,7 +66,7 @@ def classical(image: Image, settings: Settings, shared: Shared) -> Any:
 
 
 def write_report(path: Path, name: str, image: Image, result: Result, shared: Shared) -> None:
-    """Show the middle of the first frame of each channel, restored anew with the result's settings."""
+    """Show the middle of each channel's first frame, restored anew with the result's settings."""
     layout = Layout.of(image, result.settings.channels[0].psf.ndim)
     most = (64, 256, 256) if len(layout.space) == 3 else (640, 640)
     window = [
@@ -150,7 +151,10 @@ def _figure(caption: str, data: NDArray[Any], limits: Sequence[Any]) -> str:
     png = base64.b64encode(
         iio.imwrite("<bytes>", as_picture(data, limits), extension=".png")
     ).decode()
-    return f'<figure><img alt="" src="data:image/png;base64,{png}"><figcaption>{escape(caption)}</figcaption></figure>'
+    return (
+        f'<figure><img alt="" src="data:image/png;base64,{png}"><figcaption>'
+        f"{escape(caption)}</figcaption></figure>"
+    )
 
 
 def _plot(caption: str, lines: Sequence[NDArray[Any]]) -> str:
@@ -161,4 +165,7 @@ def _plot(caption: str, lines: Sequence[NDArray[Any]]) -> str:
         + '"/>'
         for colour, line in zip(("grey", "royalblue"), heights, strict=True)
     )
-    return f'<figure><svg viewBox="0 0 400 256">{paths}</svg><figcaption>{escape(caption)}</figcaption></figure>'
+    return (
+        f'<figure><svg viewBox="0 0 400 256">{paths}</svg><figcaption>'
+        f"{escape(caption)}</figcaption></figure>"
+    )

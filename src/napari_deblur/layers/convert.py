@@ -9,7 +9,7 @@ import numpy as np
 from napari.layers import Image as ImageLayer
 
 from napari_deblur.io.image import Image, default_axes, micrometres, spacing_of
-from napari_deblur.io.read import read_image
+from napari_deblur.io.read import READERS, read_image
 from napari_deblur.psf.core import PSF
 from napari_deblur.psf.files import measured_psf
 
@@ -92,12 +92,7 @@ class Snapshot:
         return replace(known, data=self.data, axes=axes, spacing=spacing)
 
     def _from_file(self) -> Image | None:
-        if not self.path or Path(self.path).suffix.lower() not in (
-            ".tif",
-            ".tiff",
-            ".nd2",
-            ".zarr",
-        ):
+        if not self.path or Path(self.path).suffix.lower() not in READERS:
             return None
         try:
             image = read_image(self.path, lazy=True)
@@ -106,7 +101,7 @@ class Snapshot:
         return replace(image, data=None) if image.shape == tuple(self.data.shape) else None
 
     def psf(self) -> PSF:
-        stored = self.metadata.get("psf")
+        stored: PSF | None = self.metadata.get("psf")
         if stored is not None and np.array_equal(stored.data, self.data):
             steps = self.steps
             spacing = None if None in steps else tuple(step or 0 for step in steps)

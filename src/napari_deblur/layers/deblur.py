@@ -149,13 +149,16 @@ def previewed(
     chosen = choose_device(device)
     tile = min(math.prod(layout.space) * layout.colours, tile_pixels(layout, chosen, None))
     needed = (4 * math.prod(image.shape) + 1.5 * BYTES_A_PIXEL * tile) / 1e9
-    forecast = f"The full run will take about {max(seconds, 1):.0f} s and {needed:.1f} GB, on the {chosen.type.upper()}."
+    forecast = (
+        f"The full run will take about {max(seconds, 1):.0f} s and {needed:.1f} GB, "
+        f"on the {chosen.type.upper()}."
+    )
     new = source.result(data[kept], "preview", image, _limits(source, data, settings))
     return placed(new, [axis.start for axis in inner]), forecast
 
 
 def _limits(source: Snapshot, data: Any, settings: Settings) -> tuple[float, float]:
-    """The source's contrast; but gathering a volume's haze makes its objects many times brighter."""
+    """The source's contrast; but gathering a volume's haze makes its objects far brighter."""
     if not isinstance(data, np.ndarray) or source.rgb or settings.channels[0].psf.ndim == 2:
         return source.limits
     bright = float(np.quantile(data.ravel()[:: 1 + 2 * (data.size // 10**6)], 0.9998))

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_deblur.io.image import Image
-from napari_deblur.io.read import read_image
+from napari_deblur.io.image import Image, reading
+from napari_deblur.io.read import count_scenes, read_image
 from napari_deblur.layers.convert import KEY, calibration, psf_layer
 
 if TYPE_CHECKING:
@@ -54,7 +54,21 @@ def image_layers(image: Image, name: str) -> list[LayerData]:
 def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
     if not isinstance(path, str):
         return None
-    return lambda name: image_layers(read_image(name), Path(name).stem.removesuffix(".ome"))
+    return _read_layers
+
+
+def _read_layers(name: str) -> list[LayerData]:
+    path = Path(name)
+    with reading(path):
+        count = count_scenes(path)
+    stem = path.stem.removesuffix(".ome")
+    # Of several scenes, only those that are looked at are read.
+    images = (read_image(path, scene=scene, lazy=count > 1) for scene in range(count))
+    return [
+        (data, options | {"visible": not scene}, kind)
+        for scene, image in enumerate(images)
+        for data, options, kind in image_layers(image, stem + f" scene {scene}" * (count > 1))
+    ]
 
 
 def _layers(sample: "Sample", name: str) -> list[LayerData]:

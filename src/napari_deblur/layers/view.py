@@ -121,7 +121,7 @@ class Drawing:
                 vertices = vertices.mean(0) + (first * np.cos(turn) + second * np.sin(turn)) / 2
             full = np.pad(vertices, ((0, 0), (self.ndim - self.drawn_ndim, 0)))
             points = np.c_[full, np.ones(len(full))] @ matrix.T
-            canvas = Image.new("1", size[:-3:-1])
+            canvas = Image.new("1", (size[-1], size[-2]))
             ImageDraw.Draw(canvas).polygon([(x + 0.5, y + 0.5) for y, x in points[:, -2:]], fill=1)
             # A shape lies in one plane of the axes that its layer has, and in all of the others.
             free = max(self.image_ndim - self.drawn_ndim, 0)

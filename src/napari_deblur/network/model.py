@@ -71,7 +71,7 @@ class Model:
         device = estimates.device.type
         with torch.autocast(device, torch.bfloat16, enabled=has_bfloat16(device)):
             image: Tensor = self.net.to(estimates.device)(estimates, noise, traits)
-        return image[(..., *corner(space))]
+        return image[corner(space)]
 
     def save(self, path: Path) -> None:
         weights = {
@@ -87,7 +87,7 @@ class Model:
 def has_bfloat16(device: str) -> bool:
     """Whether the processor computes in bfloat16 itself; emulating it is slower than float32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
@@ -112,7 +112,7 @@ def _read(path: Path, name: str, modified: int = 0) -> Model:
             weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if (version := record.pop("format")) > FORMAT:
             raise ValueError(f"its format is {version}, which needs a newer napari-deblur")
-        design = Design(**{k: tuple(v) if isinstance(v, list) else v for k, v in record.items()})
+        design = Design(**record | {name: tuple(record[name]) for name in ("widths", "strengths")})
         if max(design.widths) > MOST_WIDTH or len(design.widths) + len(design.strengths) > 12:
             raise ValueError("it describes a larger network than any that can be trained here")
         if not all(value.isfinite().all() for value in weights.values()):

@@ -19,9 +19,7 @@ def psf_traits(psf: Tensor) -> Tensor:
     """
     grid = Grid(fast_shape([max(n, 96 if psf.ndim == 2 else 48) for n in psf.shape]), psf)
     otf = grid.transfer(psf)
-    radius = (
-        torch.stack(torch.broadcast_tensors(*grid.frequencies)).square().sum(0).sqrt().flatten()
-    )
+    radius = grid.frequency_vectors.square().sum(0).sqrt().flatten()
     edges = psf.new_tensor(BANDS)[:, None]
     inside = (radius > edges[:-1]) & (radius <= edges[1:])
     response = otf.abs().flatten() * inside

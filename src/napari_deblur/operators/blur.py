@@ -1,13 +1,15 @@
 """Convolution with one PSF on a periodic grid that is larger than the frame."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from types import EllipsisType
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+Window = tuple[EllipsisType | slice, ...]
 # Room past the frame, even for a tiny PSF, in which opposite edges meet smoothly.
 LEAST_MARGIN = 12
 
@@ -17,8 +19,13 @@ def fast_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(2 * int(next_fast_len((n + 1) // 2, real=True)) for n in shape)
 
 
-def corner(shape: Sequence[int]) -> tuple[slice, ...]:
-    return tuple(slice(0, n) for n in shape)
+def corner(shape: Sequence[int]) -> Window:
+    return last_axes(slice(0, n) for n in shape)
+
+
+def last_axes(parts: Iterable[slice]) -> Window:
+    """The index that applies `parts` to a tensor's last axes."""
+    return (..., *parts)
 
 
 class Grid:
@@ -45,12 +52,12 @@ class Grid:
         """The spectrum of a kernel whose origin is at `n // 2`."""
         sizes = kernel.shape[-len(self.shape) :]
         padded = kernel.new_zeros((*kernel.shape[: -len(sizes)], *self.shape))
-        padded[(..., *corner(sizes))] = kernel
+        padded[corner(sizes)] = kernel
         return self.fft(padded.roll([-(n // 2) for n in sizes], self.axes))
 
     def kernel(self, spectrum: Tensor, shape: Sequence[int]) -> Tensor:
         """The inverse of `transfer`, cut to `shape`."""
-        return self.ifft(spectrum).roll([n // 2 for n in shape], self.axes)[(..., *corner(shape))]
+        return self.ifft(spectrum).roll([n // 2 for n in shape], self.axes)[corner(shape)]
 
     @cached_property
     def frequencies(self) -> list[Tensor]:
@@ -61,6 +68,12 @@ class Grid:
             along = 2 * math.pi * cycles(n, dtype=self.dtype, device=self.device)
             result.append(along.reshape(-1, *[1] * (-1 - axis)))
         return result
+
+    @property
+    def frequency_vectors(self) -> Tensor:
+        """The `frequencies`, each of a spectrum's whole shape, stacked on a new first axis."""
+        along = [w.flatten() for w in self.frequencies]
+        return torch.stack(torch.meshgrid(*along, indexing="ij"))
 
     @cached_property
     def roughness(self) -> Tensor:
@@ -106,7 +119,7 @@ class Blur(Grid):
         self.power = self.otf.real**2 + self.otf.imag**2
 
     def crop(self, scene: Tensor) -> Tensor:
-        return scene[(..., *corner(self.frame))]
+        return scene[corner(self.frame)]
 
     def forward(self, scene: Tensor) -> Tensor:
         """What the frame records of a scene that fills the grid."""

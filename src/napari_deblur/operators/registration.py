@@ -21,7 +21,7 @@ def kernel_offset(kernel: Tensor, reference: Tensor) -> Tensor:
     peak = torch.stack(torch.unravel_index(match.argmax(), match.shape))
     offset = (peak - peak.new_tensor(grid.shape) // 2).to(kernel.dtype)
     passed[..., 1:] *= 2
-    frequencies = torch.stack(torch.broadcast_tensors(*grid.frequencies)).flatten(1)
+    frequencies = grid.frequency_vectors.flatten(1)
     for _ in range(4):
         turned = passed.flatten() * torch.exp(1j * (offset @ frequencies))
         curvature = (frequencies**2 @ turned.real).clamp(min=1e-9)

@@ -46,7 +46,8 @@ def psf_from_beads(
     peaks, widths = _find(data, smooth - background)
     halves = np.minimum(np.ceil(BOX * widths), (np.array(data.shape) - 1) // 2).astype(int)
     dropped = dict.fromkeys(("touching", "saturated", "cut off", "odd"), 0)
-    top, cuts = data.max(), []
+    top = data.max()
+    cuts: list[Weights] = []
     for peak in peaks:
         near = data[tuple(slice(max(p - 2, 0), p + 3) for p in peak)]
         distances = np.sort(np.linalg.norm((peaks - peak) / widths, axis=1))
@@ -96,9 +97,8 @@ def _checked(image: Any, spacing: Any, diameter: float) -> tuple[Any, tuple[floa
         raise ValueError("The bead image has NaN or infinite pixels. Replace them first.")
     if not 0 <= diameter <= 10:
         raise ValueError(f"bead_diameter is {diameter}. Give micrometres: 0.1 for 100 nm beads.")
-    return data, checked_spacing(
-        getattr(image, "spacing", None) if spacing is None else spacing, data.ndim
-    )
+    steps: Any = getattr(image, "spacing", None) if spacing is None else spacing
+    return data, checked_spacing(steps, data.ndim)
 
 
 def full_widths(weights: Any, peak: Sequence[int]) -> Weights:

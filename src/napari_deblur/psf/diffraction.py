@@ -36,7 +36,7 @@ def intensity(
         for n, f, d in zip(shape[-2:], fine, spacing[-2:], strict=True)
     )
     planes_at_once = max(2**20 // (len(y) * len(x)), 1)
-    parts = [_system(optics, terms, part, y, x) for part in z.split(planes_at_once)]
+    parts = [_system(optics, terms, part, y, x) for part in torch.split(z, planes_at_once)]
     psf = functional.avg_pool2d(torch.cat(parts), (fine[0], fine[1])).reshape(tuple(shape))
     return psf / psf.sum()
 

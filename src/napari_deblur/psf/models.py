@@ -69,7 +69,7 @@ def motion_psf(length: float, angle: float = 0.0) -> PSF:
 def _positive(name: str, value: ArrayLike) -> NDArray[np.float64]:
     values = np.atleast_1d(np.asarray(value, dtype=np.float64))
     if not (np.isfinite(values) & (values > 0)).all():
-        raise ValueError(f"{name} is {value}. Give a positive number of pixels.")
+        raise ValueError(f"{name} is {value!s}. Give a positive number of pixels.")
     return values
 
 

@@ -50,5 +50,5 @@ def reframed(psf: PSF, shape: Sequence[int]) -> PSF:
 
 def moved_light(old: PSF, new: PSF) -> float:
     """The share of the light that lies elsewhere in `new`, from 0 to 1."""
-    shape = np.maximum(old.shape, new.shape) | 1
-    return float(np.abs(reframed(old, shape).data - reframed(new, shape).data).sum() / 2)
+    shape = [max(pair) | 1 for pair in zip(old.shape, new.shape, strict=True)]
+    return float(np.abs(np.subtract(reframed(old, shape), reframed(new, shape))).sum() / 2)

@@ -29,6 +29,8 @@ NOISES = (0.012, 0.036, 0.108, 0.324, 0.972)
 BANDS = (0.2, 0.33, 0.47, 0.62, 0.78, 0.96, 1.16, 1.4, 1.68, 2.0, 2.4, 2.9)
 CELL, NEAR, FAR = 16, 1.5, 5.0
 BASIS = 12
+# Cleaner images count as this noisy, as a share of their span.
+LEAST_NOISE = 0.002
 
 
 class Canvas(Grid):
@@ -48,7 +50,7 @@ class Canvas(Grid):
         return self.fft(planes)
 
     def planes(self, spectrum: Tensor) -> Tensor:
-        return self.ifft(spectrum)[(..., *corner(self.frame))]
+        return self.ifft(spectrum)[corner(self.frame)]
 
     @cached_property
     def radius(self) -> Tensor:
@@ -121,7 +123,14 @@ class Bank:
 @cache
 def shipped_bank(device: torch.device) -> Bank:
     tensors = load_file(PATH)
-    pairs = zip(tensors.pop("left").flatten(0, 1), tensors.pop("right").flatten(0, 1), strict=True)
+    filters, mixtures = mixed_filters(tensors.pop("left"), tensors.pop("right"))
+    weights = {name: value.to(device) for name, value in tensors.items()}
+    return Bank(filters.to(device), mixtures.to(device), weights)
+
+
+def mixed_filters(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """A `Bank`'s filters and mixtures, from the matrices of each blur and noise level."""
+    pairs = zip(left.flatten(0, 1), right.flatten(0, 1), strict=True)
     kernels = torch.stack([Mapping(*pair).kernel() for pair in pairs])
     middle = kernels.shape[-1] // 2
     kernels[:, middle, middle] -= 1
@@ -133,11 +142,8 @@ def shipped_bank(device: torch.device) -> Bank:
     responses = (grid.transfer(kernels).real / (grid.roughness + 0.02)).flatten(1)
     mixtures = torch.linalg.svd(responses, full_matrices=False).U[:, :BASIS]
     filters = torch.tensordot(mixtures.T, kernels, 1)
-    mixtures = functional.pad(
-        mixtures.reshape(len(BLURS) - 1, len(NOISES), BASIS), (0, 0, 0, 0, 1, 0)
-    )
-    weights = {name: value.to(device) for name, value in tensors.items()}
-    return Bank(filters.to(device), mixtures.to(device), weights)
+    mixtures = mixtures.reshape(len(BLURS) - 1, len(NOISES), BASIS)
+    return filters, functional.pad(mixtures, (0, 0, 0, 0, 1, 0))
 
 
 def local_contrast(canvas: Canvas, spectrum: Tensor) -> Tensor:
@@ -150,3 +156,9 @@ def local_contrast(canvas: Canvas, spectrum: Tensor) -> Tensor:
 def noise_step(contrast: Tensor, noise: float) -> Tensor:
     """Where the noise over the contrast falls among `NOISES`, as a fractional index."""
     return ((noise / NOISES[0] / contrast).log() / 1.0986).clamp(0, len(NOISES) - 1)
+
+
+def noise_shares(steps: Tensor) -> Tensor:
+    """From `noise_step`s (count, y, x) to the weight of each of `NOISES`: (count, n, y, x)."""
+    numbers = torch.arange(len(NOISES), device=steps.device)[:, None, None]
+    return (1 - (steps[:, None] - numbers).abs()).clamp_(min=0)

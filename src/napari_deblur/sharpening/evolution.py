@@ -8,6 +8,8 @@ from napari_deblur.sharpening.bank import Canvas
 
 STEPS, SPEED, TIE, SHARPNESS = 3, 0.12, 0.2, 6
 REACH = 7
+# An edge that is wider than the blur by this share was soft to begin with.
+SOFTER = 0.3
 
 
 def evolved(
@@ -20,15 +22,7 @@ def evolved(
     never leaves the range of its two sides, so the original bounds the result there.
     Every colour moves as the grey does, which keeps fringes from forming.
     """
-    smooth = canvas.planes(spectrum * canvas.gaussian(1.0))
-    down, across = _slopes(smooth)
-    pooled = functional.avg_pool2d(
-        torch.stack([down, across, torch.hypot(down, across)], 1), 2, ceil_mode=True
-    )
-    for _ in range(2):
-        pooled = _box(pooled, 5)
-    agreement = (torch.hypot(pooled[:, 0], pooled[:, 1]) / (pooled[:, 2] + 1e-4)) ** SHARPNESS
-    step = enlarged(agreement[:, None], 2, image) * (2 * width).clamp(max=1)
+    step = _steps(canvas.planes(spectrum * canvas.gaussian(1.0)), width)
     rate = step * (SPEED * width).clamp(max=0.5)
     flowing = mapped
     for _ in range(STEPS):
@@ -56,6 +50,24 @@ def evolved(
     return torch.lerp(
         flowing, torch.minimum(torch.maximum(flowing, low), high), (2 * step).clamp(max=1)
     )
+
+
+def _steps(smooth: Tensor, width: Tensor) -> Tensor:
+    """One on edges that were steps before a blur of `width`, from the grey smoothed by σ = 1."""
+    down, across = _slopes(smooth)
+    slopes = torch.stack([down, across, torch.hypot(down, across)], 1)
+    pooled = functional.avg_pool2d(slopes, 2, ceil_mode=True)
+    halves = functional.avg_pool2d(smooth[:, None], 2, ceil_mode=True)
+    height = _most(halves, REACH) + _most(-halves, REACH)
+    # A Gaussian edge's width is its height over √(2π) times its slope. The smoothing, the
+    # differences and the pooling have added to its square.
+    edge = (height / (1.25 * _most(pooled[:, 2:], 5) + 1e-6)).square_().sub_(1.7).clamp_(min=0)
+    excess = edge.sqrt_() / (functional.avg_pool2d(width, 2, ceil_mode=True) + 0.1) - 1
+    narrow = (1 - excess / SOFTER).clamp_(0, 1)
+    for _ in range(2):
+        pooled = _box(pooled, 5)
+    agreement = (torch.hypot(pooled[:, :1], pooled[:, 1:2]) / (pooled[:, 2:] + 1e-4)) ** SHARPNESS
+    return enlarged(agreement * narrow, 2, width) * (2 * width).clamp(max=1)
 
 
 def enlarged(cells: Tensor, factor: int, like: Tensor) -> Tensor:

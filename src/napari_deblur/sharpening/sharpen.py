@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_deblur.sharpening import bank as banks
-from napari_deblur.sharpening.bank import BLURS, CELL, NOISES, Canvas
+from napari_deblur.sharpening.bank import BLURS, CELL, Canvas
 from napari_deblur.sharpening.evolution import enlarged, evolved
 from napari_deblur.sharpening.regression import Mapping
 
@@ -21,7 +21,7 @@ def sharpened(
     *,
     evolve: bool = True,
 ) -> Tensor:
-    """Sharpen (count, colours, y, x). The blur is measured within `region` (count, y, x), if given."""
+    """Sharpen (count, colours, y, x). The blur is measured within `region` (count, y, x)."""
     canvas = Canvas(image)
     spectra = canvas.spectrum(image)
     grey = spectra.mean(1)
@@ -30,20 +30,16 @@ def sharpened(
     odds = banks.blur_scores(
         bank.weights, banks.blur_features(canvas, grey, noise, region)
     ).softmax(-1)
-    # Doubt about whether there is any blur counts as none, so that what is in focus is left alone.
-    odds = odds * (1 - 1.3 * odds[..., :1]).clamp(min=0) / (1 - odds[..., :1] + 1e-6)
     width = enlarged((odds @ odds.new_tensor([width for _, width in BLURS]))[:, None], CELL, image)
     if mapping is not None:
         mapped = canvas.planes(spectra * canvas.transfer(mapping.kernel().to(image)))
     else:
         steps = banks.noise_step(banks.local_contrast(canvas, grey), noise * image.shape[1] ** 0.5)
-        shares = (
-            1
-            - (steps[:, None] - torch.arange(len(NOISES), device=image.device)[:, None, None]).abs()
-        ).clamp_(min=0)
         cells = torch.einsum("cyxb,bnf->cnfyx", odds, bank.mixtures)
-        mixtures = enlarged(cells.flatten(1, 2), CELL // 4, steps).unflatten(1, cells.shape[1:3])
-        mixtures = (mixtures * shares[:, :, None]).sum(1)
+        mixtures = torch.unflatten(
+            enlarged(cells.flatten(1, 2), CELL // 4, steps), 1, cells.shape[1:3]
+        )
+        mixtures = (mixtures * banks.noise_shares(steps)[:, :, None]).sum(1)
         mapped = image.clone()
         for number, kernel in enumerate(bank.filters):
             share = enlarged(mixtures[:, number, None], 4, image)
@@ -52,7 +48,7 @@ def sharpened(
 
 
 def feathered(region: Tensor, width: int) -> Tensor:
-    """A weight that rises from the rim of `region` (count, y, x) inwards, and is zero outside it."""
+    """A weight that rises inwards from the rim of `region` (count, y, x), and is zero outside."""
     soft = region
     for axis in (-2, -1, -2, -1):
         padded = functional.pad(soft, (width // 2,) * 4, mode="replicate")

@@ -98,7 +98,9 @@ def iterates(
 def _filled(light: Tensor, used: Tensor) -> Tensor:
     """The light with each unused pixel replaced by the mean of the used ones beside it."""
     steps = [(step, axis) for step in (-1, 1) for axis in (-2, -1)]
-    total, number = (sum(x.roll(*step) for step in steps) for x in (light * used, used))
+    total, number = (
+        torch.stack([x.roll(*step) for step in steps]).sum(0) for x in (light * used, used)
+    )
     return torch.lerp(total / (number + 1e-6), light, used)
 
 

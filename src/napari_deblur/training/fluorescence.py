@@ -23,7 +23,7 @@ from napari_deblur.training.specimens import Volume, specimen
 
 FRAMES = {2: (160, 160), 3: (32, 64, 64)}
 MARGINS = {2: (24, 24), 3: (10, 20, 20)}
-LARGEST_PSFS = {2: [(65, 65)], 3: [(33, 65, 65), (49, 81, 81)]}
+LARGEST_PSFS: dict[int, list[tuple[int, ...]]] = {2: [(65, 65)], 3: [(33, 65, 65), (49, 81, 81)]}
 OBJECTIVES = (
     (0.5, 1.0),
     (0.8, 1.0),
@@ -91,7 +91,7 @@ class Microscope:
     def scene(self, rng: np.random.Generator, shape: Sequence[int], stretch: float) -> Volume:
         if not self.images or rng.random() > self.real:
             return specimen(rng, [int(n) for n in shape], stretch=stretch)
-        image = self.images[rng.integers(len(self.images))]
+        image = self.images[int(rng.integers(len(self.images)))]
         image = np.pad(
             image,
             [(0, max(a - b, 0)) for a, b in zip(shape, image.shape, strict=True)],
@@ -101,7 +101,7 @@ class Microscope:
         for _ in range(2):
             starts = [rng.integers(b - a + 1) for a, b in zip(shape, image.shape, strict=True)]
             views.append(image[tuple(slice(s, s + n) for s, n in zip(starts, shape, strict=True))])
-        return np.maximum(max(views, key=lambda view: float(view.std())), 0)
+        return np.asarray(max(views, key=lambda view: float(view.std())).clip(0))
 
 
 def _random_psfs(rng: np.random.Generator, ndim: int) -> tuple[PSF, PSF, float]:
@@ -138,8 +138,8 @@ def _random_psfs(rng: np.random.Generator, ndim: int) -> tuple[PSF, PSF, float]:
     shape = np.minimum(support(optics, spacing), rng.choice(LARGEST_PSFS[ndim])).tolist()
     true = given = psf_of(optics, spacing, shape)
     if rng.random() < 0.45:  # What a fit leaves uncorrected.
-        error = rng.uniform(0.1, 0.6)
-        wrong = {name: terms[name] + error * rng.normal(0, size) for name, size in sizes.items()}
+        left = rng.uniform(0.1, 0.6)
+        wrong = {name: terms[name] + left * rng.normal(0, size) for name, size in sizes.items()}
         given = psf_of(
             replace(optics, na=na * rng.uniform(0.97, 1.03), aberrations=wrong), spacing, shape
         )

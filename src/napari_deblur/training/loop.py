@@ -17,6 +17,7 @@ from torch.nn import functional
 from napari_deblur.io.atomic import whole_file
 from napari_deblur.io.image import reading
 from napari_deblur.network.model import Design, Model
+from napari_deblur.operators.blur import last_axes
 from napari_deblur.training.example import Example, Source
 from napari_deblur.training.learner import Learner
 
@@ -137,7 +138,7 @@ def _patch(planes: Tensor, size: Sequence[int], rng: np.random.Generator) -> Ten
     # Drawing past the ends shows the frame's edge more often than chance would.
     room = np.subtract(planes.shape[1:], size)
     starts = rng.integers(-4, room + 5).clip(0, room)
-    patch = planes[(..., *(slice(a, a + n) for a, n in zip(starts, size, strict=True)))]
+    patch = planes[last_axes(slice(a, a + n) for a, n in zip(starts, size, strict=True))]
     patch = patch.flip([axis for axis in range(1, patch.ndim) if rng.random() < 0.5])
     return patch.mT if rng.random() < 0.5 else patch
 

@@ -81,7 +81,7 @@ class Camera:
 
     def scene(self, rng: np.random.Generator, size: int) -> Plane:
         """A random view, as crisp as a downsized photograph or as soft as a lens leaves one."""
-        image = self.images[rng.integers(len(self.images))]
+        image = self.images[int(rng.integers(len(self.images)))]
         zoom = 1.0 if self.psf is not None or rng.random() < 0.35 else log_uniform(rng, 0.55, 1.6)
         side = round(size / zoom)
         image = np.pad(image, [(0, max(side - n, 0)) for n in image.shape], mode="symmetric")

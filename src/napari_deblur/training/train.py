@@ -33,6 +33,7 @@ PRESETS = {
 MOST_PIXELS = 5e8
 SMALLEST_IMAGE = 32
 FINE_TUNING_RATE = 0.3
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Place = str | PathLike[str]
 
@@ -168,9 +169,7 @@ def sharp_scenes(files: Sequence[Path], ndim: int) -> list[list[Plane]]:
             )
         data, axes = np.asarray(image, dtype=np.float32), image.axes
         if "S" in axes:
-            data = np.moveaxis(data, axes.index("S"), -1)[..., :3] @ np.float32(
-                [0.299, 0.587, 0.114]
-            )
+            data = np.moveaxis(data, axes.index("S"), -1)[..., :3] @ LUMA
         axes = axes.replace("S", "")
         depth = axes.find("Z") if "Z" in axes else axes.rfind("Q")
         if ndim == 3 and depth < 0:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import napari
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit
 
 import napari_deblur as nd
@@ -23,7 +24,10 @@ class BatchWidget(TaskWidget):
         super().__init__(
             viewer, "Deblur all", "Write a result for each image. What is done already is skipped."
         )
-        self.folder, self.output = FileEdit(mode="d"), FileEdit(mode="d")
+        self.folder, self.output = (
+            FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY),
+            FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY),
+        )
         self.source, self.file, self.optics = ComboBox(choices=SOURCES), FileEdit(), OpticsForm()
         self.format = ComboBox(choices=[("OME-TIFF", "tiff"), ("OME-Zarr", "zarr")])
         self.classical = CheckBox(
@@ -31,7 +35,8 @@ class BatchWidget(TaskWidget):
         )
         self.separate = CheckBox(
             text="Treat each file on its own",
-            tooltip="By default, files with the same optics share their settings, so that they can be compared.",
+            tooltip="By default, files with the same optics share their settings, "
+            "so that they can be compared.",
         )
         self.report = CheckBox(
             text="Write reports", tooltip="An HTML page of evidence beside each result."

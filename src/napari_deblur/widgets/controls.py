@@ -9,7 +9,7 @@ from magicgui.widgets import ComboBox, Container, FileEdit, Label, LineEdit, Pus
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QComboBox, QSizePolicy
+from qtpy.QtWidgets import QComboBox, QSizePolicy, QWidget
 
 from napari_deblur.layers.convert import looks_like_psf, own
 
@@ -56,6 +56,8 @@ def field(text: str, control: Widget, tooltip: str, *after: Widget) -> Container
         control.native.setSizeAdjustPolicy(
             QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         )
+    for part in control.native.findChildren(QWidget):
+        part.setToolTip(label.tooltip)
     if isinstance(control, FileEdit):
         control.choose_btn.text = "…"
     line = row(label, control, *after)
@@ -118,7 +120,7 @@ class LayerChoice(ComboBox):
         self,
         viewer: "napari.Viewer",
         likely: Callable[[Layer], bool],
-        kinds: Sequence[type] = (ImageLayer,),
+        kinds: Sequence[type[Layer]] = (ImageLayer,),
     ) -> None:
         self._viewer, self._likely, self._kinds = viewer, likely, tuple(kinds)
         self._picked = self._updating = False

@@ -27,9 +27,8 @@ class DeblurWidget(TaskWidget):
         super().__init__(viewer, "Deblur", "Correct the PSF from the image, and add a sharp layer.")
         self.inputs = Inputs(viewer, several=True)
         self.image, self.psf = self.inputs.image, self.inputs.psf
-        self.method = RadioButtons(
-            choices=["CNN", "Classical"], value="CNN", orientation="horizontal"
-        )
+        self.method = RadioButtons(choices=["CNN", "Classical"], orientation="horizontal")
+        self.method.value = "CNN"
         self.strength = FloatSlider(min=-1, max=1, step=0.05, value=0, readout=False)
         self.preview = CheckBox(
             text="Preview",

@@ -77,7 +77,7 @@ class DeconvolutionWidget(TaskWidget):
                     device=device,
                     progress=report,
                 ), ()
-            options = dict.fromkeys([name], given[0]) if given else {}
+            options: dict[str, Any] = {name: given[0]} if given else {}
             done = deblur_snapshot(
                 order.source,
                 order.psf(),

@@ -23,7 +23,8 @@ class Evidence:
         self.curtain = FloatSlider(min=0, max=1, step=0.01, value=0, readout=False)
         self.button = PushButton(
             text="Show evidence",
-            tooltip="Add the residual, the CNN's result less the classical one, and the PSFs, as layers.",
+            tooltip="Add the residual, the CNN's result less the classical one, and the PSFs, "
+            "as layers.",
         )
         self.profile = Plot(
             "The brightness along the middle row of the view: before in grey, after in blue."
@@ -106,4 +107,7 @@ class Evidence:
             if misfit
             else ""
         )
-        return f"The residual should look like noise. {size}Outlines in it mean that the PSF is wrong there."
+        return (
+            f"The residual should look like noise. {size}Outlines in it mean that the PSF is "
+            "wrong there."
+        )

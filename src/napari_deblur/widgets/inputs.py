@@ -192,6 +192,7 @@ def _for_layer(name: str, value: Any, number: int, count: int) -> Any:
         return value
     if len(value) != count:
         raise ValueError(
-            f"There are {len(value)} values of {name} for {count} selected layers. Give one, or one for each."
+            f"There are {len(value)} values of {name} for {count} selected layers. Give one, "
+            "or one for each."
         )
     return value[number]

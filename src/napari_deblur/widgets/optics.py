@@ -65,7 +65,8 @@ class OpticsForm:
         self.fitted.visible = False
         self._read: dict[str, str] = {}
         self._assumed = {"modality": "widefield"} | {name: assumed for name, *_, assumed in FIELDS}
-        for mark in (*self.marks.values(), self.save_button):
+        self.save_button.native.setFixedWidth(58)
+        for mark in self.marks.values():
             mark.native.setFixedWidth(58)
         lines = [
             field(label, self.boxes[name], tip, self.marks[name]) for name, label, tip, *_ in FIELDS

@@ -106,18 +106,22 @@ class SharpenWidget(TaskWidget):
         drawing = (
             None if self.region.value is None else Drawing(self.region.value, self.image.value)
         )
-        options = {"strength": self.strength.value, "mapping": chosen_path(self.mapping)}
+        strength, mapping = self.strength.value, chosen_path(self.mapping)
         part = window or tuple(slice(0, n) for n in source.data.shape[: self.image.value.ndim])
 
         def work(report: Any) -> Any:
             image = source.image()
-            mask = drawing and drawing.mask(part)
+            mask = drawing.mask(part) if drawing else None
             if window is None and mask is not None and not np.any(mask):
                 raise ValueError(
                     "The region is empty. Paint or draw over the image, or choose no region."
                 )
             data = nd.sharpen(
-                replace(image, data=source.data[part]), mask=mask, **options, progress=report
+                replace(image, data=source.data[part]),
+                mask=mask,
+                strength=strength,
+                mapping=mapping,
+                progress=report,
             )
             new = source.result(
                 data if window is None else np.asarray(data),

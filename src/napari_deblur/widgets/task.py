@@ -31,7 +31,7 @@ class Relay(QObject):
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
-        self.called.connect(self._call, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
+        self.called.connect(self._call, Qt.ConnectionType.QueuedConnection)
 
     def _call(self, function: Callable[[], None]) -> None:
         function()
@@ -115,7 +115,7 @@ class TaskWidget(QScrollArea):
     def start(
         self, prepare: Callable[[], Work], finish: Callable[[Any], str], *, passing: bool = False
     ) -> None:
-        """Begin, unless a run is under way. `passing` work, a preview, lets other work follow it."""
+        """Begin, unless a run is under way. `passing` work, a preview, lets other work follow."""
         if self._busy:
             if self.run_button.enabled and not (passing and self._next and not self._next_passing):
                 self._next, self._next_passing = (

@@ -3,6 +3,7 @@
 from typing import Any
 
 import napari
+from magicgui.types import FileDialogMode
 from magicgui.widgets import ComboBox, FileEdit, FloatSpinBox
 
 import napari_deblur as nd
@@ -14,7 +15,10 @@ from napari_deblur.widgets.task import TaskWidget, Work
 class TrainWidget(TaskWidget):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer, "Train", "Start, or go on from where an interrupted run stopped.")
-        self.folder, self.output = FileEdit(mode="d"), FileEdit(mode="w", filter="*.safetensors")
+        self.folder, self.output = (
+            FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY),
+            FileEdit(mode=FileDialogMode.OPTIONAL_FILE, filter="*.safetensors"),
+        )
         self.model = ComboBox(choices=["photograph", "fluorescence-2d", "fluorescence-3d"])
         self.psf = LayerChoice(viewer, lambda _: False)
         self.minutes = FloatSpinBox(min=0.01, max=10_000, value=10, step=1)
@@ -66,4 +70,7 @@ class TrainWidget(TaskWidget):
 
     def finish(self, outcome: Any) -> str:
         path, status = outcome
-        return f"Wrote {path.name}. On the validation images it gains {status.gain:+.2f} dB over the best of its inputs."
+        return (
+            f"Wrote {path.name}. On the validation images it gains {status.gain:+.2f} dB over the "
+            "best of its inputs."
+        )
