@@ -205,6 +205,7 @@ def test_preview_is_what_the_run_gives_and_evidence_follows(loaded):
     widget.wait()
     assert 0.3 < loaded.layers[f"{result.name} residual"].data.std() < 2
     assert [name.split(",")[0] for name in names(loaded)[-2:]] == ["PSF given", "PSF used"]
+    assert widget.psf.value is loaded.layers["kernel"]
 
 
 @pytest.mark.parametrize(

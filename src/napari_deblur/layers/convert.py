@@ -140,9 +140,12 @@ class NewLayer:
         return ImageLayer(self.data, **self.options)
 
 
-def psf_layer(psf: PSF, name: str) -> NewLayer:
+def psf_layer(psf: PSF, name: str, **metadata: Any) -> NewLayer:
     options: dict[str, Any] = {"name": name, "rgb": False, "colormap": "inferno", "gamma": 0.6}
-    options |= {"contrast_limits": (0, float(psf.data.max())), "metadata": {KEY: {"psf": psf}}}
+    options |= {
+        "contrast_limits": (0, float(psf.data.max())),
+        "metadata": {KEY: {"psf": psf, **metadata}},
+    }
     if psf.spacing:
         options |= {"scale": psf.spacing, "units": ("µm",) * psf.ndim}
     return NewLayer(np.array(psf), options)

@@ -63,7 +63,9 @@ class Deblurred:
             for label, psf in (("given", channel.given_psf), ("used", channel.psf)):
                 if psf is not None:
                     which = f" {number}" * (len(settings.channels) > 1)
-                    layers.append(psf_layer(psf, f"PSF{which} {label}, {widths(psf)}"))
+                    # With a source, it is not proposed as the next run's PSF.
+                    name = f"PSF{which} {label}, {widths(psf)}"
+                    layers.append(psf_layer(psf, name, source=source.name))
         return layers
 
 

@@ -44,9 +44,13 @@ class Canvas(Grid):
 
     def spectrum(self, planes: Tensor) -> Tensor:
         for axis, n, size in zip((-2, -1), self.frame, self.shape, strict=True):
-            places = torch.arange(size, device=self.device)
-            places = torch.where(places < (n + size) // 2, places, places - size) % (2 * n)
-            planes = planes.index_select(axis, torch.minimum(places, 2 * n - 1 - places))
+            # A seam between the two mirror images would pass for a sharp edge, so they fade.
+            places = torch.arange(n, size, device=self.device)
+            folded = (places % (2 * n), (places - size) % (2 * n))
+            near, far = (planes.index_select(axis, torch.minimum(p, 2 * n - 1 - p)) for p in folded)
+            fade = torch.linspace(-6, 6, size - n, device=self.device).sigmoid()
+            margin = torch.lerp(near, far, fade.reshape(-1, *[1] * (-1 - axis)))
+            planes = torch.cat([planes, margin], axis)
         return self.fft(planes)
 
     def planes(self, spectrum: Tensor) -> Tensor:
@@ -87,7 +91,9 @@ def blur_features(
         shares = functional.avg_pool2d(region, CELL, ceil_mode=True)[:, None] + 1e-4
     features = []
     for reach in (NEAR, FAR):
-        levels = (_smoothed(cells, reach) / _smoothed(shares, reach) + 0.5 * noise**2).log()
+        levels = (
+            smoothed_cells(cells, reach) / smoothed_cells(shares, reach) + 0.5 * noise**2
+        ).log()
         features += [
             levels.diff(dim=1) + 0.6,
             (levels[:, [1, 5, -1]] - 2 * math.log(noise)) / 4 - 1,
@@ -95,7 +101,7 @@ def blur_features(
     return torch.cat(features, dim=1).movedim(1, -1)
 
 
-def _smoothed(cells: Tensor, reach: float) -> Tensor:
+def smoothed_cells(cells: Tensor, reach: float) -> Tensor:
     """A Gaussian blur that ends at twice `reach`."""
     rows, columns = (torch.arange(n, device=cells.device) for n in cells.shape[-2:])
     down, across = (((a[:, None] - a) / reach) ** 2 for a in (rows, columns))

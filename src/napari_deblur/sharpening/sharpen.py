@@ -11,6 +11,8 @@ from napari_deblur.sharpening.regression import Mapping
 
 # How far a pixel's result reaches: the blur's measure, and the filters behind that.
 HALO = int(2 * banks.FAR + 2) * CELL
+# The RMS of the change over that of the detail, up to which the change is made in full.
+MOST_CHANGE = 1.5
 
 
 def sharpened(
@@ -40,11 +42,21 @@ def sharpened(
             enlarged(cells.flatten(1, 2), CELL // 4, steps), 1, cells.shape[1:3]
         )
         mixtures = (mixtures * banks.noise_shares(steps)[:, :, None]).sum(1)
-        mapped = image.clone()
+        change = torch.zeros_like(image)
         for number, kernel in enumerate(bank.filters):
             share = enlarged(mixtures[:, number, None], 4, image)
-            mapped.addcmul_(canvas.planes(spectra * canvas.transfer(kernel)), share)
+            change.addcmul_(canvas.planes(spectra * canvas.transfer(kernel)), share)
+        trust = _plausible(change, canvas.planes(grey * (1 - canvas.gaussian(5.0))), noise)
+        mapped, width = torch.addcmul(image, change, trust), width * trust
     return evolved(mapped, image, width, canvas, grey) if evolve else mapped
+
+
+def _plausible(change: Tensor, detail: Tensor, noise: float) -> Tensor:
+    """Zero where the change dwarfs the detail that is there: a pattern was taken for blur."""
+    energies = torch.stack([change.mean(1), detail], 1).square_()
+    cells = banks.smoothed_cells(functional.avg_pool2d(energies, CELL, ceil_mode=True), banks.NEAR)
+    ratio = (cells[:, :1] / (cells[:, 1:] + 20 * noise**2)).sqrt()
+    return enlarged((2 - ratio / MOST_CHANGE).clamp(0, 1), CELL, change)
 
 
 def feathered(region: Tensor, width: int) -> Tensor:

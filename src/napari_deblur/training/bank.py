@@ -18,12 +18,12 @@ from napari_deblur.sharpening import bank
 from napari_deblur.sharpening.bank import BLURS, CELL, NOISES, Canvas
 from napari_deblur.sharpening.regression import Mapping, fit_mapping
 from napari_deblur.training.kernels import log_uniform
-from napari_deblur.training.photographs import Plane
+from napari_deblur.training.photographs import Plane, pattern
 
 PATCH, TERMS, SIDE = 19, 3, 256
 VIEWS, PATCHES_A_VIEW, CELLS_A_VIEW = 260, 250, 24
-# A change of this RMS to a sharp image costs as much as leaving a blurred one as it is.
-HARM = 0.008
+# RMS errors under these hardly count: of a view that was sharp, and of one that was blurred.
+HARMLESS = (0.01, 0.004)
 
 
 class View(NamedTuple):
@@ -65,12 +65,13 @@ def make_bank(
         # What is already sharp is the commonest case, and the one in which a mistake costs most.
         for _ in range(views * (1 if number else 5)):
             crop = _drawing(rng) if rng.random() < 0.08 else _crop(images, rng)
+            crop = crop * pattern(rng, SIDE, 0.9) if rng.random() < 0.08 else crop
             view = _view(crop, canvas, otf, rng)
             view = view if number else view._replace(sharp=view.blurred)
             lesson = _lesson(view, canvas, responses, mixtures, rng)
-            lessons.append((*lesson, torch.full((CELLS_A_VIEW,), number)))
-    features, forms, labels = (torch.cat(parts) for parts in zip(*lessons, strict=True))
-    weights = _fit_scores(features, forms, labels, 40 * views)
+            lessons.append((*lesson, torch.tensor(number)))
+    features, forms, labels = (torch.stack(parts) for parts in zip(*lessons, strict=True))
+    weights = _fit_scores(features, forms, labels, 25 * views)
     with whole_file(output) as partial:
         save_file(weights | {"left": left.contiguous(), "right": right.contiguous()}, partial)
     report(1.0)
@@ -132,32 +133,33 @@ def _lesson(
 
     shares = functional.interpolate(bank.noise_shares(view.steps), SIDE)[0]
     parts = cells(shares)[:, None] * cells(canvas.planes(view.spectrum * responses))
-    missing = view.sharp - view.blurred
-    errors = (torch.tensordot(mixtures, parts, 2) - cells(missing)).transpose(0, 1)
-    scale = CELL**2 * (float(missing.square().mean()) + HARM**2)
+    errors = (torch.tensordot(mixtures, parts, 2) - cells(view.sharp - view.blurred)).transpose(
+        0, 1
+    )
     features = bank.blur_features(canvas, view.spectrum, view.noise)[0, ys, xs]
-    return features, errors @ errors.mT / scale
+    return features, errors @ errors.mT / CELL**2
 
 
 @torch.enable_grad()
 def _fit_scores(features: Tensor, forms: Tensor, labels: Tensor, steps: int) -> dict[str, Tensor]:
-    """Minimise the blend's error. Naming the blur as well keeps the scores a measure of width."""
+    """Maximise each view's PSNR. Naming the blur as well keeps the scores a measure of width."""
     generator = torch.Generator().manual_seed(0)
     weights = {}
-    for layer, (a, b) in enumerate(pairwise((features.shape[1], 96, 64, len(BLURS)))):
+    for layer, (a, b) in enumerate(pairwise((features.shape[-1], 96, 64, len(BLURS)))):
         drawn = torch.randn((b, a), generator=generator) / a**0.5
         weights[f"weight{layer}"] = drawn.requires_grad_()
         weights[f"bias{layer}"] = torch.zeros(b, requires_grad=True)
     optimiser = torch.optim.AdamW(weights.values(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps)
     for _ in range(steps):
-        chosen = torch.randint(len(labels), (512,), generator=generator)
-        scores = bank.blur_scores(weights, features[chosen])
-        odds = scores.softmax(-1)[:, None]
-        error = (odds @ forms[chosen] @ odds.mT).mean()
+        chosen = torch.randint(len(labels), (32,), generator=generator)
+        scores, blurs = bank.blur_scores(weights, features[chosen]), labels[chosen]
+        odds = scores.softmax(-1)[..., None, :]
+        errors = ((odds @ forms[chosen]) * odds).sum((-2, -1)).mean(1)
+        loss = (errors + torch.where(blurs == 0, *HARMLESS) ** 2).log().mean()
+        naming = functional.cross_entropy(scores.mT, blurs[:, None].expand(-1, CELLS_A_VIEW))
         optimiser.zero_grad()
-        torch.autograd.backward(error + 0.04 * functional.cross_entropy(scores, labels[chosen]))
-        torch.nn.utils.clip_grad_norm_(weights.values(), 0.5)
+        torch.autograd.backward(loss + 0.15 * naming)
         optimiser.step()
         schedule.step()
     return {name: value.detach() for name, value in weights.items()}

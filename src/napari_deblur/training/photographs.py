@@ -92,7 +92,7 @@ class Camera:
             steep = np.tanh(rng.uniform(1, 6) * (scene - np.median(scene)))
             scene = rng.uniform(0.7, 1) * (steep - steep.min()) / (np.ptp(steep) + 0.1)
         if self.psf is None and rng.random() < 0.06:
-            scene = scene * _pattern(rng, size)
+            scene = scene * pattern(rng, size)
         if self.psf is None and rng.random() < 0.6:
             scene = ndimage.gaussian_filter(scene, rng.uniform(0.4, 1.0))
         scene = np.maximum(scene, 0) ** np.float32(log_uniform(rng, 0.8, 1.6))
@@ -141,10 +141,10 @@ def capture(light: NDArray[np.floating], rng: np.random.Generator) -> tuple[Tens
     return recorded, recorded >= 1
 
 
-def _pattern(rng: np.random.Generator, size: int) -> Plane:
+def pattern(rng: np.random.Generator, size: int, fineness: float = 0.4) -> Plane:
     """Stripes or a lattice over a part of the scene; their echoes look like a kernel's."""
     places = np.indices((size, size))
-    waves = [np.tensordot(rng.normal(0, 0.4, 2), places, 1) for _ in range(rng.integers(1, 3))]
+    waves = [np.tensordot(rng.normal(0, fineness, 2), places, 1) for _ in range(rng.integers(1, 3))]
     lattice = np.prod(
         [np.tanh(3 * (np.cos(wave) + rng.uniform(0, 0.8))) / 2 + 0.5 for wave in waves], 0
     )

@@ -12,7 +12,7 @@ from napari_deblur.widgets.optics import OpticsForm
 from napari_deblur.widgets.task import TaskWidget, Work
 
 SOURCES = (
-    ("Each file's optics, or estimated", "auto"),
+    ("Automatic", "auto"),
     ("These optics", "optics"),
     ("A PSF file", "file"),
     ("Saved settings", "settings"),
@@ -56,7 +56,11 @@ class BatchWidget(TaskWidget):
             [
                 field("Images", self.folder, "A folder, or a pattern such as data/*.tif."),
                 field("Results", self.output, "The folder to write into."),
-                field("PSF", self.source, "Where each image's PSF comes from."),
+                field(
+                    "PSF",
+                    self.source,
+                    "Automatic takes each file's optics, or else estimates the PSF.",
+                ),
                 self._file_line,
                 self.optics.box,
             ],

@@ -62,7 +62,11 @@ class DeblurWidget(TaskWidget):
                     self.method,
                     "A network gives the best result; Classical uses none anywhere.",
                 ),
-                field("Smooth – detailed", self.strength, "The middle suits the measured noise."),
+                field(
+                    "Strength",
+                    self.strength,
+                    "From smooth to detailed. The middle suits the noise.",
+                ),
                 self.preview,
             ],
             [self._after, self.advanced.box],

@@ -10,8 +10,8 @@ from napari_deblur.widgets.inputs import Inputs
 from napari_deblur.widgets.task import TaskWidget, Work
 
 METHODS = (
-    ("Hyper-Laplacian (α = 2/3)", "sparse"),
-    ("Gaussian prior (α = 2)", "gaussian"),
+    ("Hyper-Laplacian", "sparse"),
+    ("Gaussian prior", "gaussian"),
     ("Richardson-Lucy", "richardson_lucy"),
     ("Wiener", "wiener"),
 )
@@ -40,7 +40,9 @@ class DeconvolutionWidget(TaskWidget):
         ]
         for box in (self.lambdas, self.iterations, self.balance):
             box.native.setPlaceholderText("from the noise")
-        method = field("Method", self.method, "None of these uses a network.")
+        method = field(
+            "Method", self.method, "Eq. 2 with α = 2/3 or 2, or a classic. None uses a network."
+        )
         self.lay_out(
             [self.inputs.box, method, *(line for _, line in self._lines)], [self.advanced.box]
         )
