@@ -14,7 +14,7 @@ from scoring import Array, aligned, heading, psnr, row
 import napari_deblur as nd
 
 SIZES = (31, 45, 61, 75)
-LAMBDAS = (100, 250, 600, 1500, 4000)
+LAMBDAS = (600, 1500, 4000, 10_000)
 
 
 def spline_kernel(rng: np.random.Generator, size: int) -> Array:
@@ -24,6 +24,13 @@ def spline_kernel(rng: np.random.Generator, size: int) -> Array:
     path *= (size / 2 - 2) / np.abs(path).max()
     drawn = np.histogramdd(path, size, [(-size / 2, size / 2)] * 2)[0]
     return np.asarray(ndimage.gaussian_filter(drawn, 0.5) / drawn.sum())
+
+
+def inexact(kernel: Array, rng: np.random.Generator) -> Array:
+    """Uneven by a quarter along the path, and then spoilt by Eq. 5 and 6 at this kernel's scale."""
+    field = ndimage.gaussian_filter(rng.normal(size=kernel.shape), len(kernel) / 12)
+    uneven = kernel * np.exp(0.25 * field / field.std())
+    return nd.noisy_kernel(uneven, variance=0.6 * len(kernel) / 19, seed=rng)
 
 
 def capture(scene: Array, kernel: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -50,7 +57,7 @@ def main(folder: Path, count: int) -> None:
             scene = iio.imread(files[rng.integers(len(files))]) / 255
             kernel = spline_kernel(rng, size)
             blurred, truth = capture(at_night(scene, rng) if night else scene, kernel, rng)
-            given = nd.noisy_kernel(kernel, seed=rng)
+            given = inexact(kernel, rng)
             results = [
                 blurred,
                 *nd.deconvolve(blurred, given, lambdas=LAMBDAS),

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from torch import Tensor
+
 from napari_deblur.api import methods
 from napari_deblur.api.progress import Progress, Reporter
 from napari_deblur.api.sampling import Sample
@@ -14,6 +16,8 @@ from napari_deblur.estimation.refinement import MOST_REACH, has_structure, refin
 from napari_deblur.estimation.windows import focused, informative
 from napari_deblur.network.model import Model, load_model
 from napari_deblur.operators.blur import core_reach
+from napari_deblur.operators.levels import measure_levels
+from napari_deblur.operators.outliers import grown, painted_over
 from napari_deblur.psf.core import PSF
 from napari_deblur.psf.optical import psf_of
 from napari_deblur.psf.resampling import reframed
@@ -37,10 +41,10 @@ def corrected_psf(
     given = settings.given_psf
     clipped = None if prepared.clipped is None else prepared.clipped.any(1)
     grey = prepared.image.mean(1)
-    planes = Capture(grey.flatten(0, -3), methods.relative_noise(settings), clipped)
     usable = min(grey.shape[-2:]) >= SMALLEST_FRAME and float(grey.std()) > 0
     if given is not None and usable and (microscope or given.optics):
         return _microscope(prepared, settings, reporter)
+    planes, lowest, span = _capture(grey, clipped)
     usable = usable and has_structure(planes)
     if given is not None and not usable:
         return _noted(given, KEPT + "the image has too few edges to correct it by.")
@@ -57,7 +61,11 @@ def corrected_psf(
     def watch(share: float, evidence: Evidence | None) -> None:
         detail = None
         if evidence and reporter.callback:
-            image = (evidence.restored[0] * settings.span + settings.offset).cpu().numpy()
+            image = (
+                ((evidence.restored[0] * span + lowest) * settings.span + settings.offset)
+                .cpu()
+                .numpy()
+            )
             shown = image if evidence.capture.image.shape == capture.image.shape else None
             detail = Progress("", 0, PSF(evidence.kernel.cpu().numpy()), shown, origin, channel)
         reporter.send(share, detail)
@@ -74,6 +82,19 @@ def corrected_psf(
     needs = zip(given.shape, core_reach(kernel, 0), strict=True)
     shape = [n if 2 * reach < n else 2 * reach + 1 for n, reach in needs]
     return _noted(reframed(better, shape), "Refined the PSF from the image.")
+
+
+def _capture(grey: Tensor, clipped: Tensor | None) -> tuple[Capture, float, float]:
+    """The planes without their lamps, at unit span; and the offset and span that they had.
+
+    A lamp's trace has sharp edges, which would pass for evidence of no blur.
+    """
+    if clipped is not None:
+        usual = float(grey.flatten()[::7].quantile(0.9))
+        clipped = grown(clipped | (grey > max(1.6 * usual, 0.3)), 4)
+        grey = painted_over(grey, clipped)
+    lowest, span, _ = levels = measure_levels(grey)
+    return Capture((grey - lowest) / span, levels.relative_noise, clipped), lowest, span
 
 
 def _microscope(prepared: methods.Prepared, settings: ChannelSettings, reporter: Reporter) -> PSF:

@@ -162,7 +162,8 @@ def fuse(
     """The CNN step alone, on `estimates` that `deconvolve` made from `image` and `psf`.
 
     `lambdas` and `alpha` say how they were made; anything but what the model was trained for,
-    which for the shipped one is `auto_lambdas`, is refused.
+    which for the shipped one is `auto_lambdas`, is refused. On RGB, `restore` does better,
+    because its estimates are of brightness and colour differences.
     """
     job = Job(image, psf, shared)
     request = Request(model="photograph" if model == "auto" else model)

@@ -76,7 +76,9 @@ def solve(prepared: Prepared, settings: ChannelSettings, tick: Callable[[], None
         return fused_ladder(counts, blur, psf, load_model(settings.model), 3**-detail, tick)[None]
     lights = None
     if clipped is not None:
-        image, lights = without_lights(image, blur, clipped, _clipping_level(settings), tick)
+        image, clipped, lights = without_lights(
+            image, blur, clipped, _clipping_level(settings), tick
+        )
     if settings.method == "wiener":
         lambdas, alpha = [2 * 10**detail / settings.balance], 2.0
     else:
@@ -84,7 +86,8 @@ def solve(prepared: Prepared, settings: ChannelSettings, tick: Callable[[], None
             [n * settings.lambda_scale * 9**detail for n in settings.lambdas],
             settings.alpha,
         )
-    estimates = map_estimates(image, blur, lambdas, alpha, clipped, tick)
+    opponent = settings.opponent and image.shape[1] == 3
+    estimates = map_estimates(image, blur, lambdas, alpha, clipped, tick, opponent=opponent)
     estimates = estimates if lights is None else estimates + lights
     return fuse(estimates, prepared, settings) if settings.model else estimates
 

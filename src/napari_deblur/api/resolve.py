@@ -98,9 +98,9 @@ def _channel(job: Job, request: Request, channel: int, reporter: Reporter) -> Ch
         part = reporter.part(0, 0.9, stage)
         psf = corrected_psf(sample, settings, model, photons, request.largest, part, channel)
         settings = replace(settings, psf=psf)
-    settings = replace(settings, strength=request.strength)
-    noise = methods.relative_noise(settings)
-    method = request.method
+    noise, method = methods.relative_noise(settings), request.method
+    opponent = method == "auto" and not photons and job.layout.colours == 3
+    settings = replace(settings, strength=request.strength, opponent=opponent)
     if method == "auto" and given is None and np.count_nonzero(settings.psf.data) == 1:
         return replace(settings, method="none")
     if method == "auto" and model:

@@ -43,6 +43,8 @@ class ChannelSettings:
         "none" for an image in which no blur was found.
     lambdas, alpha
         The strengths and the prior of Eq. 2.
+    opponent
+        Whether that prior is on brightness and colour differences, and not on R, G and B.
     iterations, accelerated
         Of Richardson-Lucy.
     balance
@@ -65,6 +67,7 @@ class ChannelSettings:
     model: str | None = None
     lambdas: tuple[float, ...] = ()
     alpha: float = 2 / 3
+    opponent: bool = False
     iterations: int = 0
     accelerated: bool = True
     balance: float = 0.0

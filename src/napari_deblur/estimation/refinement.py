@@ -23,12 +23,11 @@ Watcher = Callable[[float, Evidence | None], None]
 
 ROUNDS = 14
 MOST_REACH = 64
-CLASSICAL_ERROR = 0.5
-SHARE, RIDGE, DAMPING, COST = 0.1, 0.03, 0.1, 0.05
 # In dB of expected restoration error. A round that gains less than the first ends the work.
 # A total change under the second is not worth making. Up to the third it is comparable to
 # refinement's own error, and only a part of it is made.
 SETTLED, WORTH_KEEPING, BEYOND_DOUBT = 0.005, 0.08, 1.5
+OWN_ERROR = 0.5
 
 
 def refined(
@@ -60,8 +59,9 @@ def refined(
             break
     if not trusted:
         return trimmed(kernel)
-    # Without the network, the fit's own error is larger.
-    gain = expected_gain(given, kernel, evidence.smoothness) - (0 if model else CLASSICAL_ERROR)
+    # The fit's own error is larger without the network, and matters more where there are lamps.
+    lamps = capture.clipped is not None and float(capture.clipped.float().mean()) > 0.02
+    gain = expected_gain(given, kernel, evidence.smoothness) - OWN_ERROR * (not model or lamps)
     if gain < WORTH_KEEPING:
         return given
     side = max(*given.shape, *kernel.shape) | 1
@@ -80,8 +80,8 @@ def expected_gain(old: Tensor, new: Tensor, smoothness: float) -> float:
 
 def _classical_step(evidence: Evidence) -> Tensor:
     """Eq. 7 on the strongest edges, with a price on weight that keeps the kernel sparse."""
-    fit = evidence.fit(evidence.salient(SHARE))
-    return fit.solve(ridge=RIDGE, damping=DAMPING, cost=COST * float(evidence.kernel.max()))
+    fit = evidence.fit(evidence.salient(0.1))
+    return fit.solve(ridge=0.03, damping=0.1, cost=0.05 * float(evidence.kernel.max()))
 
 
 def _learnt_step(maps: Tensor, figures: Tensor) -> Tensor:

@@ -2,34 +2,25 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from napari_deblur.network.model import Model
 from napari_deblur.network.traits import psf_traits
 from napari_deblur.operators.blur import Blur
+from napari_deblur.operators.colour import from_opponent, to_opponent
 from napari_deblur.solvers.richardson_lucy import Counts, ladder
-
-# Brightness and two colour differences. The rows are orthonormal, so noise keeps its level.
-OPPONENT = (
-    (3**-0.5, 3**-0.5, 3**-0.5),
-    (2**-0.5, 0.0, -(2**-0.5)),
-    (6**-0.5, -2 * 6**-0.5, 6**-0.5),
-)
 
 
 def fused(estimates: Tensor, psf: Tensor, noise: float, model: Model) -> Tensor:
     """From (strengths, frames, colours, y, x) of about unit span to (frames, colours, y, x)."""
     colour = estimates.shape[2] == 3
-    mixing = estimates.new_tensor(OPPONENT)
-    if colour:
-        estimates = torch.einsum("ij,sfjyx->sfiyx", mixing, estimates)
+    estimates = to_opponent(estimates) if colour else estimates
     planes = estimates.flatten(1, 2).transpose(0, 1)
     traits = psf_traits(psf).expand(len(planes), -1)
     image = model(planes, planes.new_full((len(planes),), noise), traits)
     image = with_light_of(planes[:, len(estimates) // 2], image).view_as(estimates[0])
-    return torch.einsum("ij,fiyx->fjyx", mixing, image) if colour else image
+    return from_opponent(image) if colour else image
 
 
 def with_light_of(reference: Tensor, image: Tensor, cell: int = 4) -> Tensor:

@@ -56,3 +56,28 @@ def saturation_level(image: Tensor, levels: Levels) -> float | None:
     rest = image[..., ::7, 1:]
     flat = (rest == image[..., ::7, :-1])[rest < top]
     return top if flat.numel() and float(flat.float().mean()) < 0.7 else None
+
+
+def grown(mask: Tensor, reach: int) -> Tensor:
+    """The mask with everything within `reach` pixels of it in each plane."""
+    planes = mask.reshape(-1, *mask.shape[-2:]).float()
+    for box in ((2 * reach + 1, 1), (1, 2 * reach + 1)):
+        planes = functional.max_pool2d(planes, box, 1, (box[0] // 2, box[1] // 2))
+    return planes.view(mask.shape) > 0
+
+
+def painted_over(image: Tensor, holes: Tensor) -> Tensor:
+    """The image with its holes filled smoothly from around them, plane by plane."""
+
+    def filled(pair: Tensor) -> Tensor:
+        """From planes (count, 2, y, x) of weighted values and of their weights."""
+        values, weights = pair[:, :1], pair[:, 1:]
+        if max(pair.shape[-2:]) == 1:
+            return values / (weights + 1e-12)
+        coarse = filled(functional.adaptive_avg_pool2d(pair, [-(-n // 2) for n in pair.shape[-2:]]))
+        around = functional.interpolate(coarse, pair.shape[-2:], mode="bilinear")
+        return torch.lerp(around, values / (weights + 1e-12), (2 * weights).clamp(max=1))
+
+    known = (~holes).to(image)
+    pair = torch.stack([image * known, known], -3)
+    return filled(pair.reshape(-1, *pair.shape[-3:])).view(image.shape)

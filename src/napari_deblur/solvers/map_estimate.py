@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_deblur.operators.blur import Blur
+from napari_deblur.operators.colour import from_opponent, to_opponent
 from napari_deblur.operators.edge import complete
 from napari_deblur.operators.gradient import gradient, gradient_adjoint
 
@@ -29,11 +30,19 @@ def map_estimates(
     alpha: float = SPARSE,
     unknown: Tensor | None = None,
     tick: Callable[[], None] = lambda: None,
+    *,
+    opponent: bool = False,
 ) -> Tensor:
-    """One estimate for each λ, stacked on a new first axis, of an image of about unit span."""
+    """One estimate for each λ, stacked on a new first axis, of an image of about unit span.
+
+    With `opponent`, RGB planes get the prior on brightness and colour differences, where their
+    edges are sparser. To the Gaussian prior that is all the same.
+    """
     if alpha == SPARSE:
         data = complete(image, blur, unknown, tick=tick)
-        return blur.crop(estimates_from(data, blur, lambdas, alpha, tick))
+        data = to_opponent(data) if opponent else data
+        scenes = blur.crop(estimates_from(data, blur, lambdas, alpha, tick))
+        return from_opponent(scenes) if opponent else scenes
     # The Gaussian prior's minimiser is exact only if the data are completed at its own strength.
     estimates = []
     for strength in lambdas:

@@ -44,7 +44,7 @@ def random_kernel(rng: np.random.Generator) -> tuple[str, Kernel]:
     """One kernel from the whole training mix, with the name of its kind."""
     kind = str(rng.choice(["shake", "disk", "gaussian", "moffat"], p=[0.78, 0.08, 0.08, 0.06]))
     if kind == "shake":
-        extent = rng.uniform(4, 28) if rng.random() < 0.87 else rng.uniform(28, 65)
+        extent = rng.uniform(4, 28) if rng.random() < 0.75 else rng.uniform(28, 70)
         return kind, shake_kernel(rng, extent)
     radius = log_uniform(rng, 1.2, 9) if kind == "disk" else log_uniform(rng, 0.5, 3.2)
     radii = (radius, radius * np.exp(rng.normal(0, 0.12)))
