@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from scipy import ndimage
+from scipy import ndimage, signal
 from scoring import Array, heading, psnr, row
 from simulation import OFFSET, SPACING, acquire, padded_plain, widefield
 
@@ -61,7 +61,7 @@ def compare(name: str, scenes: Iterable[Array], true: nd.PSF, given: nd.PSF) -> 
         result = nd.deblur(image, given)
         results = (
             result.image,
-            nd.deblur(image, given, model=None).image,
+            nd.restore(image, result.psf, model=None),
             nd.richardson_lucy(image, given),
         )
         gains.append(np.subtract([psnr(x, truth) for x in results], baseline(image, given, truth)))
@@ -80,11 +80,7 @@ def spots(ndim: int, photons: float, background: float) -> tuple[float, float, f
     scene = np.zeros(shape)
     scene[tuple(places.T)] = rng.permutation(np.geomspace(1, 30, len(places)))
     scene = ndimage.gaussian_filter(scene, 0.8)
-    floor = (
-        background * ndimage.convolve(scene, np.asarray(psf)[(slice(12, -12),) * ndim]).max()
-        if ndim == 2
-        else background * scene.max() / 20
-    )
+    floor = background * signal.fftconvolve(scene, np.asarray(psf), "same").max()
     margins = (6, 16, 16)[-ndim:]
     image, truth = acquire(scene + floor, psf, photons, margins)
     result, level = nd.deblur(image, psf).image, truth.min()

@@ -175,7 +175,8 @@ def start_up() -> None:
 
     code = (
         "import timeit, numpy, napari_deblur as nd; restore, psf = nd.restore, nd.disk_psf(5); "
-        "x = numpy.random.rand(2048, 2048); print(*timeit.repeat(lambda: restore(x, psf), number=1))"
+        "x = numpy.random.rand(2048, 2048); "
+        "print(*timeit.repeat(lambda: restore(x, psf), number=1, repeat=2))"
     )
     compare("`restore`, 2048², first call; second", *map(float, output("-c", code).split()[:2]))
     row(

@@ -58,3 +58,22 @@ def test_kernel_offset():
     np.testing.assert_allclose(
         kernel_offset(*map(torch.tensor, (moved, kernel))), (1.4, -2.3), atol=0.03
     )
+
+
+@pytest.mark.parametrize("frame", [(9, 20, 23), (3, 31, 17)])
+def test_slabs_give_what_whole_transforms_give(frame, monkeypatch):
+    psf = torch.from_numpy(lopsided((5, 4, 7)))
+    operator = Blur(psf, frame)
+    scene = torch.rand((2, *operator.shape), dtype=torch.float64)
+    image = operator.crop(scene)
+
+    def results():
+        return (
+            operator.forward(scene),
+            operator.adjoint(image),
+            operator.filter(scene, operator.power),
+        )
+
+    expected = results()
+    monkeypatch.setattr("napari_deblur.operators.blur.SLAB_VOXELS", 3000)
+    torch.testing.assert_close(results(), expected)

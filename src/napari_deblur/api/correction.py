@@ -45,7 +45,8 @@ def corrected_psf(
     if given is not None and usable and (microscope or given.optics):
         return _microscope(prepared, settings, reporter)
     planes, lowest, span = _capture(grey, clipped)
-    usable = usable and has_structure(planes)
+    capture, (number, window) = focused(planes, canvas_size(prepared.psf))
+    usable = usable and has_structure(capture)
     if given is not None and not usable:
         return _noted(given, KEPT + "the image has too few edges to correct it by.")
     if model and model.design.solver != "map":
@@ -55,7 +56,6 @@ def corrected_psf(
     reach = max(core_reach(prepared.psf, 0.03))
     if given is not None and (reach > MOST_REACH or 5 * reach > min(grey.shape[1:])):
         return _noted(given, KEPT + "it is too large to be corrected from this image.")
-    capture, (number, window) = focused(planes, canvas_size(prepared.psf))
     origin = tuple(a + part.start for a, part in zip(sample.origins[number], window, strict=True))
 
     def watch(share: float, evidence: Evidence | None) -> None:

@@ -16,6 +16,7 @@ from napari_deblur.estimation.evidence import (
 from napari_deblur.network.model import Model
 from napari_deblur.network.refiner import shipped_refiner
 from napari_deblur.operators.blur import Grid, core_reach
+from napari_deblur.operators.levels import smoothed
 from napari_deblur.operators.registration import kernel_offset
 
 # Called each round with the share of the work done, and the evidence if it is worth showing.
@@ -94,8 +95,7 @@ def _learnt_step(maps: Tensor, figures: Tensor) -> Tensor:
 
 def has_structure(capture: Capture) -> bool:
     """Whether there are edges in more than one direction, well above the noise."""
-    smooth = functional.avg_pool2d(capture.image[:, None], 3, 1)
-    smooth = functional.avg_pool2d(smooth, 3, 1)[:, 0]
+    smooth = smoothed(smoothed(capture.image, 3), 3)
     rows, columns = smooth.diff(dim=1)[..., 1:] + smooth.diff(dim=1)[..., :-1], smooth.diff(dim=2)
     slopes = torch.stack([rows, columns[:, 1:] + columns[:, :-1]]).flatten(1).cpu().double() / 2
     weak, strong = torch.linalg.eigvalsh(torch.cov(slopes)).tolist()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from types import EllipsisType
 
+import numpy as np
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 Window = tuple[EllipsisType | slice, ...]
 # Room past the frame, even for a tiny PSF, in which opposite edges meet smoothly.
 LEAST_MARGIN = 12
+SLAB_VOXELS = 400_000
 
 
 def fast_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -26,6 +28,13 @@ def corner(shape: Sequence[int]) -> Window:
 def last_axes(parts: Iterable[slice]) -> Window:
     """The index that applies `parts` to a tensor's last axes."""
     return (..., *parts)
+
+
+def _paged(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """An empty tensor. NumPy asks for huge pages, which are far cheaper to touch than torch's."""
+    return (
+        torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, "u1")).view(dtype).view(*shape)
+    )
 
 
 class Grid:
@@ -45,8 +54,34 @@ class Grid:
         x: Tensor = torch.fft.irfftn(spectrum, s=self.shape, dim=self.axes)
         return x
 
-    def filter(self, x: Tensor, response: Tensor) -> Tensor:
+    def filter(self, x: Tensor, response: Tensor, depth: int | None = None) -> Tensor:
+        """Multiply the spectrum by `response`. Of a volume, only `depth` planes may come back."""
+        if len(self.shape) == 3 and x.is_cpu and math.prod(self.shape) > SLAB_VOXELS * 4:
+            return self._filter_in_slabs(x, response, depth or self.shape[0])
         return self.ifft(self.fft(x).mul_(response))
+
+    def _filter_in_slabs(self, x: Tensor, response: Tensor, depth: int) -> Tensor:
+        """Slabs stay in the cache, and planes that are empty or unwanted are skipped."""
+        planes, rows, columns = self.shape
+        batch, filled = x.shape[:-3], x.shape[-3]
+        spectrum = _paged(
+            (*batch, max(filled, depth), rows, columns // 2 + 1), x.dtype.to_complex()
+        )
+        count = max(SLAB_VOXELS // (rows * columns), torch.get_num_threads())
+        for start in range(0, filled, count):
+            slab = np.s_[..., start : min(start + count, filled), :, :]
+            spectrum[slab] = torch.fft.rfft2(x[slab], (rows, columns))
+        across = max(SLAB_VOXELS // (planes * columns), 1)
+        for part, gain in zip(
+            *(torch.split(s, across, -2) for s in (spectrum, response)), strict=True
+        ):
+            lines = torch.fft.fft(part[..., :filled, :, :], planes, -3).mul_(gain)
+            part[..., :depth, :, :] = torch.fft.ifft(lines, dim=-3)[..., :depth, :, :]
+        result = _paged((*batch, depth, rows, columns), x.dtype)
+        for start in range(0, depth, count):
+            slab = np.s_[..., start : min(start + count, depth), :, :]
+            result[slab] = torch.fft.irfft2(spectrum[slab], (rows, columns))
+        return result
 
     def transfer(self, kernel: Tensor) -> Tensor:
         """The spectrum of a kernel whose origin is at `n // 2`."""
@@ -123,7 +158,7 @@ class Blur(Grid):
 
     def forward(self, scene: Tensor) -> Tensor:
         """What the frame records of a scene that fills the grid."""
-        return self.crop(self.filter(scene, self.otf))
+        return self.crop(self.filter(scene, self.otf, self.frame[0]))
 
     def adjoint(self, image: Tensor) -> Tensor:
         return self.filter(image, self.otf.conj())

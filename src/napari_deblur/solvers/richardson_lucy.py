@@ -70,25 +70,24 @@ def iterates(
         seen = blur.adjoint(light.new_ones(blur.frame) if used is None else used)
         pace = seen.clamp_(min=LEAST_SEEN).reciprocal_()
     else:
-        back, pace = blur.otf.conj(), light.new_ones(())
+        back, pace = blur.otf.conj().resolve_conj(), light.new_ones(())
         level = light.mean(blur.axes, keepdim=True).clamp(min=0)
         scene = level.expand(*light.shape[: -len(blur.shape)], *blur.shape).contiguous()
-    ahead, misfit = scene, torch.zeros_like(scene)
+    ahead, floor, ratio = scene.clone(), torch.empty_like(scene), torch.empty_like(light)
     for step in count():
         seen = blur.forward(ahead)
-        ratio = torch.add(seen, background, out=blur.crop(misfit)).clamp_(
-            min=1e-3 * background + 1e-9
-        )
+        torch.add(seen, background, out=ratio).clamp_(min=1e-3 * background + 1e-9)
         torch.div(recorded, ratio, out=ratio).sub_(1)
         if counts.clipped is not None:  # A clipped pixel says only "at least this bright".
             ratio.copy_(torch.where(counts.clipped, ratio.clamp(min=0), ratio))
         if used is not None:
             ratio.mul_(used)
-        factor = blur.filter(misfit, back)
+        factor = blur.filter(ratio, back)
         torch.addcmul(light.new_ones(()), factor, pace, out=factor)
         new = (factor.clamp_(0.5, 3) if accelerated else factor.clamp_(min=0)).mul_(ahead)
         if accelerated:
-            ahead = torch.lerp(scene, new, 1 + step / (step + 3)).clamp_(min=0.3 * new)
+            torch.lerp(scene, new, 1 + step / (step + 3), out=ahead)
+            ahead.clamp_(min=torch.mul(new, 0.3, out=floor))
         else:
             ahead = new
         scene = new
