@@ -86,9 +86,11 @@ def spots(ndim: int, photons: float, background: float) -> tuple[float, float, f
     result, level = nd.deblur(image, psf).image, truth.min()
     rest, light, moves = result - level, [], []
     for place in places - margins:
-        box, core = (tuple(slice(n - r, n + r + 1) for n in place) for r in (6, 3))
-        light.append((result[box] - level).sum() / (truth[box] - level).sum())
-        moves.append(np.abs(np.subtract(ndimage.center_of_mass(result[core] - level), 3)).max())
+        box, core = (tuple(slice(n - r, n + r + 1) for n in place) for r in (6, 4))
+        # As in aperture photometry, the background is that of the box's own rim.
+        rim = (result[box].sum() - result[core].sum()) / (13**ndim - 9**ndim)
+        light.append((result[core] - rim).sum() / (truth[core] - level).sum())
+        moves.append(np.abs(np.subtract(ndimage.center_of_mass(result[core] - rim), 4)).max())
         rest[box] = 0
     dimmest = min(truth[tuple(place)] for place in places - margins) - level
     return np.abs(np.divide(light, np.median(light)) - 1).max(), max(moves), rest.max() / dimmest

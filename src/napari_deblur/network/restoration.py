@@ -9,7 +9,10 @@ from napari_deblur.network.model import Model
 from napari_deblur.network.traits import psf_traits
 from napari_deblur.operators.blur import Blur
 from napari_deblur.operators.colour import from_opponent, to_opponent
-from napari_deblur.solvers.richardson_lucy import Counts, ladder
+from napari_deblur.solvers.richardson_lucy import Counts, ladder, reconciled
+
+# Iterations after the network, which by itself does not keep the light.
+RECONCILING = 2
 
 
 def fused(estimates: Tensor, psf: Tensor, noise: float, model: Model) -> Tensor:
@@ -38,7 +41,9 @@ def fused_ladder(
     counts: Counts, blur: Blur, psf: Tensor, model: Model, caution: float, tick: Callable[[], None]
 ) -> Tensor:
     """Fuse Richardson-Lucy's iterates of (frames, colours, *space); `caution` scales the noise."""
-    estimates, noise = ladder(counts, blur, model.rungs(counts.gain), tick)
+    estimates, noise, scene = ladder(counts, blur, model.rungs(counts.gain), tick)
     planes = estimates.flatten(1, 2).transpose(0, 1)
     traits = psf_traits(psf).expand(len(planes), -1)
-    return model(planes, caution * noise.flatten(0, 1), traits).view_as(estimates[0])
+    blur.crop(scene).copy_(model(planes, caution * noise.flatten(0, 1), traits).view_as(noise))
+    tick()
+    return blur.crop(reconciled(scene, counts, blur, RECONCILING))

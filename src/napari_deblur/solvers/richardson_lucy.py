@@ -66,9 +66,7 @@ def iterates(
         # A scene that starts at zero could never leave it, so noise counts as a little light.
         scene = blur.filter(bridge(known, blur), blur.power).clamp_(min=0)
         scene += 0.05 * (counts.gain * background) ** 0.5
-        # Near the frame's edge the camera sees only a part of a point's light.
-        seen = blur.adjoint(light.new_ones(blur.frame) if used is None else used)
-        pace = seen.clamp_(min=LEAST_SEEN).reciprocal_()
+        pace = _pace(blur, light.new_ones(blur.frame) if used is None else used)
     else:
         back, pace = blur.otf.conj().resolve_conj(), light.new_ones(())
         level = light.mean(blur.axes, keepdim=True).clamp(min=0)
@@ -76,10 +74,7 @@ def iterates(
     ahead, floor, ratio = scene.clone(), torch.empty_like(scene), torch.empty_like(light)
     for step in count():
         seen = blur.forward(ahead)
-        torch.add(seen, background, out=ratio).clamp_(min=1e-3 * background + 1e-9)
-        torch.div(recorded, ratio, out=ratio).sub_(1)
-        if counts.clipped is not None:  # A clipped pixel says only "at least this bright".
-            ratio.copy_(torch.where(counts.clipped, ratio.clamp(min=0), ratio))
+        _excess(counts, recorded, seen, ratio)
         if used is not None:
             ratio.mul_(used)
         factor = blur.filter(ratio, back)
@@ -92,6 +87,33 @@ def iterates(
             ahead = new
         scene = new
         yield scene, seen
+
+
+def _pace(blur: Blur, used: Tensor) -> Tensor:
+    """Makes up for the part of a point's light that falls past the frame."""
+    return blur.adjoint(used).clamp_(min=LEAST_SEEN).reciprocal_()
+
+
+def _excess(counts: Counts, recorded: Tensor, seen: Tensor, out: Tensor) -> Tensor:
+    """The share by which the recorded light, with its background, exceeds what is predicted."""
+    torch.add(seen, counts.background, out=out).clamp_(min=1e-3 * counts.background + 1e-9)
+    torch.div(recorded, out, out=out).sub_(1)
+    if counts.clipped is not None:  # A clipped pixel says only "at least this bright".
+        out.copy_(torch.where(counts.clipped, out.clamp(min=0), out))
+    return out
+
+
+def reconciled(scene: Tensor, counts: Counts, blur: Blur, steps: int) -> Tensor:
+    """In place, a few textbook iterations, which first of all put each object's light right.
+
+    They act on the scene with its background, so that it may stay under zero where it is.
+    """
+    recorded = (counts.light + counts.background).clamp_(min=0)
+    pace, ratio = _pace(blur, scene.new_ones(blur.frame)), torch.empty_like(recorded)
+    for _ in range(steps):
+        change = blur.adjoint(_excess(counts, recorded, blur.forward(scene), ratio)).mul_(pace)
+        scene.addcmul_(change.clamp_(-1, 2), (scene + counts.background).clamp_(min=0))
+    return scene
 
 
 def _filled(light: Tensor, used: Tensor) -> Tensor:
@@ -122,14 +144,14 @@ def after(
 
 def ladder(
     counts: Counts, blur: Blur, rungs: Sequence[int], tick: Callable[[], None] = lambda: None
-) -> tuple[Tensor, Tensor]:
-    """The frame after each of the ascending numbers of iterations, and the data's noise level."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The frames after ascending numbers of iterations, the data's noise, and the last scene."""
     kept = []
     for done, (scene, seen) in enumerate(iterates(counts, blur), 1):
         tick()
         kept += [blur.crop(scene).clone()] * list(rungs).count(done)
         if done >= rungs[-1]:
-            return torch.stack(kept), counts.deviation(seen)
+            return torch.stack(kept), counts.deviation(seen), scene
     raise AssertionError
 
 

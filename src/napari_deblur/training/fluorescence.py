@@ -71,7 +71,7 @@ class Microscope:
         ).channels
         prepared = methods.prepare(torch.from_numpy(recorded)[None, None], settings)
         blur, counts = Blur(prepared.psf, recorded.shape), methods.counts_of(prepared, settings)
-        estimates, noise = ladder(counts, blur, self.model.rungs(counts.gain))
+        estimates, noise, _ = ladder(counts, blur, self.model.rungs(counts.gain))
         truth = torch.from_numpy(
             (scene[window] * scale + background - settings.offset) / settings.span
         )
