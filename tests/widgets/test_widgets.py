@@ -6,7 +6,6 @@ import threading
 from pathlib import Path
 
 import imageio.v3 as iio
-import npe2
 import numpy as np
 import pytest
 import tifffile
@@ -32,12 +31,9 @@ BLURRED, KERNEL, TRUTH = photograph(128)
 
 
 @pytest.fixture
-def viewer(qtbot, tmp_path):
+def viewer(plugin, tmp_path):
     import napari
 
-    # Under pytest, npe2 does not look for installed plugins by itself.
-    if "napari-deblur" not in (plugins := npe2.PluginManager.instance()):
-        plugins.register(npe2.PluginManifest.from_distribution("napari-deblur"))
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, str(tmp_path))
     viewer = napari.Viewer(show=False)
     yield viewer
