@@ -12,7 +12,7 @@ OPTICS = {"na": 1.2, "wavelength": 0.52, "immersion_index": 1.33}
 
 
 def psnr(image, truth, peak=1.0):
-    return 10 * np.log10(peak**2 / np.mean((np.asarray(image, float) - truth) ** 2))
+    return 10 * np.log10(peak**2 / max(np.mean((np.asarray(image, float) - truth) ** 2), 1e-300))
 
 
 def lopsided(shape, seed=0):

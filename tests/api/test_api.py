@@ -7,6 +7,7 @@ import pytest
 import torch
 from scenes import OPTICS, lopsided, photograph, photons, psnr
 from scipy import ndimage, signal
+from skimage import data
 
 import napari_deblur as nd
 from napari_deblur.api import job, methods
@@ -53,9 +54,9 @@ def test_light_and_position_are_kept(method, psf):
     scene[40:48, 50:56] = 1000
     scene = ndimage.gaussian_filter(scene, 0.8)
     image = ndimage.convolve(scene, psf) + 200 + np.random.default_rng(0).normal(0, 1, scene.shape)
-    light = (method(image, psf) - 200)[24:64, 33:73]
-    assert light.sum() == pytest.approx(scene.sum(), rel=0.02)
-    np.testing.assert_allclose(ndimage.center_of_mass(light), (19.5, 19.5), atol=0.3)
+    light = method(image, psf) - 200
+    assert light[24:64, 33:73].sum() == pytest.approx(scene.sum(), rel=0.02)
+    np.testing.assert_allclose(ndimage.center_of_mass(light[34:54, 43:63]), (9.5, 9.5), atol=0.2)
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i2", "i8", "f2", ">f4", "f8"])
@@ -289,3 +290,23 @@ print(napari_deblur.deblur(numpy.eye(40), napari_deblur.gaussian_psf(1)).image.s
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.stdout.strip() == "(40, 40)", done.stderr
+
+
+def test_lamps_do_not_shrink_an_inexact_kernel():
+    _, kernel, truth = photograph(255)
+    rng, lamps = np.random.default_rng(0), np.zeros_like(truth)
+    lamps[tuple(rng.integers(20, 235, (2, 6)))] = 600
+    scene = truth / 3 + ndimage.gaussian_filter(lamps, 1.5)
+    image = signal.fftconvolve(scene, kernel, "valid")
+    image = np.minimum(image + rng.normal(0, 0.005, image.shape), 1)
+    assert nd.deblur(image, nd.noisy_kernel(kernel, seed=0)).psf_change < 0.35
+
+
+def test_colour_is_restored_better_than_its_planes_one_by_one():
+    rng, kernel = np.random.default_rng(0), photograph()[1]
+    scene, half = data.astronaut()[:200, 120:320] / 255, len(kernel) // 2
+    image = signal.fftconvolve(scene, kernel[..., None], "valid", axes=(0, 1))
+    image += rng.normal(0, 0.01, image.shape)
+    truth = scene[half:-half, half:-half]
+    apart = nd.restore(image, kernel, channel_axis=-1)
+    assert psnr(nd.restore(image, kernel), truth) > psnr(apart, truth) + 0.5

@@ -161,7 +161,7 @@ def test_a_cluster_gives_the_local_result_though_a_worker_dies(here, monkeypatch
     series = np.stack([blurred] * 4)
     monkeypatch.setattr(job, "CACHE_PIXELS", 335**2)
     expected = nd.restore(series, kernel)
-    assert run("run in/a.tif --psf k.txt -o local.tif") == 0
+    assert run("run in --psf k.txt -o local") == 0
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, memory_limit=0
     ) as cluster:
@@ -174,7 +174,7 @@ def test_a_cluster_gives_the_local_result_though_a_worker_dies(here, monkeypatch
 
             assert psnr(nd.restore(series, kernel, progress=kill_midway), expected) > 70
             assert not victims
-        assert (
-            run(f"run in/a.tif --psf k.txt -o far.tif --scheduler {cluster.scheduler_address}") == 0
-        )
-    assert psnr(tifffile.imread("far.tif"), tifffile.imread("local.tif"), 1000) > 70
+        assert run(f"run in --psf k.txt -o far --scheduler {cluster.scheduler_address}") == 0
+    for name in ("a_deblurred.ome.tif", "b_deblurred.ome.tif"):
+        far, local = (tifffile.imread(f"{folder}/{name}") for folder in ("far", "local"))
+        np.testing.assert_allclose(far, local, atol=0.3)

@@ -29,10 +29,10 @@ class LocalQueue(LocalCluster):
     """Takes the place of a SLURM queue, on this machine."""
 
     def __init__(self, cores, processes, memory):
-        super().__init__(n_workers=1, processes=False, dashboard_address=None)
+        super().__init__(n_workers=1, host="127.0.0.1", dashboard_address=None)
 
-    def scale(self, jobs):
-        pass
+    def scale(self, n=1, jobs=None):
+        return super().scale(n)
 
 
 @pytest.fixture

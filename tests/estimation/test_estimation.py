@@ -128,3 +128,12 @@ def test_a_measured_psf_that_is_too_wide_is_narrowed_but_an_exact_one_is_kept():
     assert nd.refine_psf(image, nd.gaussian_psf(2.6)).data.max() == pytest.approx(
         true.data.max(), rel=0.25
     )
+
+
+def test_defocus_is_read_from_a_plane():
+    ideal, true = (
+        nd.optical_psf(spacing=(0.065, 0.065), **OPTICS, aberrations={"defocus": n})
+        for n in (0, 0.6)
+    )
+    image, _ = photons(specimen(np.random.default_rng(5), (280, 280), "membranes"), true, 1000, 12)
+    assert nd.refine_psf(image, ideal).optics.aberrations["defocus"] == pytest.approx(0.6, abs=0.15)

@@ -115,3 +115,10 @@ def test_nothing_is_unpickled(tmp_path):
             read(tmp_path / "k.npy")
     with pytest.raises(FileNotFoundError):
         nd.load_psf(tmp_path / "absent.tif")
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "#DIV/0!", "about 1"])
+def test_a_spoilt_first_cell_does_not_drop_its_row(tmp_path, cell):
+    (tmp_path / "k.csv").write_text(f"{cell},2,0,1\n2,9,3,1\n0,2,4,1\n")
+    with pytest.raises(ValueError, match="line 1 has"):
+        nd.load_psf(tmp_path / "k.csv")

@@ -97,3 +97,14 @@ def test_tiles_leave_no_seams(monkeypatch):
     whole = nd.sharpen(image)
     monkeypatch.setattr(job, "CACHE_PIXELS", 3e5)
     assert 50 < psnr(nd.sharpen(image), whole) < np.inf
+
+
+@pytest.mark.parametrize("period", [3.3, 4.5, 6, 9])
+def test_a_sharp_pattern_is_not_blown_up(period):
+    rows, columns = np.indices((200, 200))
+    image = (
+        data.camera()[:200, 150:350]
+        / 255
+        * (0.7 + 0.3 * np.sin((rows + 2 * columns) * 2.8 / period))
+    )
+    assert np.std(nd.sharpen(image) - image) < 0.1

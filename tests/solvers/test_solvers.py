@@ -104,3 +104,10 @@ def test_automatic_wiener_balance_is_near_its_best():
     blurred, kernel, truth = photograph(noise=0.02)
     best = max(psnr(nd.wiener(blurred, kernel, balance=b), truth) for b in np.logspace(-3, 0, 7))
     assert psnr(nd.wiener(blurred, kernel), truth) > best - 0.5
+
+
+def test_acceleration_stays_stable_on_bright_objects_beside_dark_parts():
+    psf = nd.optical_psf(spacing=(0.25, 0.1, 0.1), **OPTICS, shape=(33, 65, 65))
+    scene = specimen(np.random.default_rng(5), (56, 112, 112), "nuclei", 2.5)
+    image, truth = (x[:, :56, 16:72] for x in photons(scene, psf, 1000, 12))
+    assert nd.richardson_lucy(image, psf, num_iter=48).mean() < 1.2 * truth.mean()

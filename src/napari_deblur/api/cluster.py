@@ -40,6 +40,12 @@ def _active_client() -> Any:
         return None
 
 
+def cluster_size() -> int:
+    """How many workers the active client has, at least one; zero if there is no client."""
+    client = _active_client()
+    return 0 if client is None else max(len(client.nthreads()), 1)
+
+
 def _spread(
     client: Any, worker: TileWorker, todo: Sequence[Tile], data: Any, reporter: Reporter
 ) -> Iterator[Done]:

@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -98,14 +99,11 @@ class Settings:
         return replace(self, channels=tuple(replace(c, strength=strength) for c in self.channels))
 
     def record(self) -> dict[str, Any]:
-        from importlib.metadata import version
-
         channels = [
             {field.name: encoded(getattr(channel, field.name)) for field in fields(channel)}
             for channel in self.channels
         ]
-        header = {"format": FORMAT, "version": version("napari-deblur")}
-        return {**header, "axes": self.axes, "channels": channels}
+        return {**header(), "axes": self.axes, "channels": channels}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Settings":
@@ -126,6 +124,10 @@ class Settings:
         """Write them as JSON, PSFs included."""
         with whole_file(Path(path)) as partial:
             partial.write_text(json.dumps({"napari-deblur": self.record()}, indent=1))
+
+
+def header() -> dict[str, Any]:
+    return {"format": FORMAT, "version": version("napari-deblur")}
 
 
 def load_settings(path: str | PathLike[str]) -> Settings:

@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 
 MOST_BYTES = 2**25
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
+# A spreadsheet's error, such as #N/A or #DIV/0!, starts no comment.
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 
 
 def read_table(path: Path) -> NDArray[np.float64]:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"a kernel as text can be {MOST_BYTES >> 20} MB at most. Crop it.")
     text = str(charset_normalizer.from_path(path).best() or "").replace("\N{MINUS SIGN}", "-")
-    lines = [
-        (n, line.partition("#")[0].strip("[] ")) for n, line in enumerate(text.splitlines(), 1)
-    ]
+    lines = [(n, COMMENT.sub("", line).strip("[] ")) for n, line in enumerate(text.splitlines(), 1)]
     lines = [(n, line) for n, line in lines if line.strip(' \t,;"\x1a')]
     delimiter = _delimiter(lines[-1][1] if lines else "")
     rows = [(n, _cells(line, delimiter)) for n, line in lines]
     # Titles and column names come first; pandas and R name the rows too, under an empty cell.
     labelled = False
-    while rows and _is_heading(rows[0][1]):
+    while rows and _is_heading(rows[0][1], len(rows[-1][1])):
         heading = rows.pop(0)[1]
         labelled = len(heading) > 1 and not heading[0]
     if not rows:
@@ -62,9 +62,11 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _is_heading(cells: list[str]) -> bool:
+def _is_heading(cells: list[str], width: int) -> bool:
     filled = [cell for cell in cells if cell]
     words = [cell for cell in filled if not NUMBER.fullmatch(cell)]
     counting = len(filled) > 2 and filled == [str(n) for n in range(len(filled))]
     titled = bool(words) and words[0] == filled[0] and words[0][:2].isalpha()
+    # A word among a full row of numbers is a spoilt value, unless the numbers name the columns.
+    titled &= len(filled) != width or filled[1:] == [str(n) for n in range(width - 1)]
     return counting or titled or 2 * len(words) > len(filled)

@@ -2,28 +2,31 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from napari_deblur.api.cluster import cluster_size
 from napari_deblur.api.functions import deblur, resolve_settings
 from napari_deblur.api.job import Shared
 from napari_deblur.api.layout import as_image, calibrated
 from napari_deblur.api.progress import Callback, Progress, Reporter
-from napari_deblur.api.settings import Settings, encoded, read_record
+from napari_deblur.api.settings import Settings, encoded, header, read_record
 from napari_deblur.api.sharpening import sharpen
 from napari_deblur.io import write
-from napari_deblur.io.image import Image, reading
-from napari_deblur.io.read import SUFFIXES, count_scenes, find_images, read_image
+from napari_deblur.io.image import Image
+from napari_deblur.io.read import find_images, read_image
+from napari_deblur.jobs.items import Item, check_inputs_are_safe, items_of, without_results
+from napari_deblur.jobs.report import write_report
 from napari_deblur.psf.core import as_psf
 
-ENDING = "_deblurred"
 FORMATS = {"tiff": ".ome.tif", "zarr": ".ome.zarr"}
 
 
@@ -35,13 +38,6 @@ class Outcome:
     output: Path
     status: Literal["done", "skipped", "failed"]
     messages: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Item:
-    source: Path
-    scene: int | None
-    output: Path
 
 
 @dataclass
@@ -62,64 +58,52 @@ class Batch:
     memory: str | None = None
     experiments: dict[str, Settings] = field(default_factory=dict)
 
-    def process(self, item: Item, progress: Callback) -> Outcome:
+    def plan(self, item: Item, progress: Callback) -> Callable[[], Outcome]:
+        """Settle the item's settings, in turn, and return the work that is left."""
         image = read_image(item.source, axes=self.axes, scene=item.scene)
         image = as_image(calibrated(image, self.spacing, self.optics))
         experiment, origin = self._experiment(image), self._origin(item)
-        page = item.output.with_name(item.output.name + ".html")
         if not self.overwrite and item.output.exists():
             record = _earlier_record(item.output, origin)
             if experiment and "channels" in record:
                 self.experiments.setdefault(experiment, Settings.from_record(record))
-            return Outcome(item.source, item.output, "skipped", ("It was done before.",))
-        shared = Shared(device=self.device, memory=self.memory)
-        reporter = Reporter(progress)
-        dtype, factor = self._stored_as(image, item.output)
-        notes: tuple[str, ...] = ()
+            return lambda: Outcome(item.source, item.output, "skipped", ("It was done before.",))
         if self.options.get("method") == "sharpen":
-            record = {
-                "format": 1,
-                "version": version("napari-deblur"),
-                "method": "sharpen",
-                "origin": origin,
-            }
-            given = {k: v for k, v in self.options.items() if k != "method"}
-            with write.writing(item.output, image, record, dtype, factor) as sink:
-                sharpen(image, **given, out=sink, **shared | {"progress": progress})
-        else:
-            settings = self.settings or self.experiments.get(experiment)
-            share = 0.0 if settings else 0.5
-            if settings is None:
-                settings = resolve_settings(
-                    image,
-                    self.psf,
-                    **self.options,
-                    **shared | {"progress": reporter.part(0, share).relay},
-                )
-                if experiment:
-                    self.experiments[experiment] = settings
-            named = (
-                replace(image, axes=settings.axes)
-                if "Q" in image.axes and len(settings.axes) == image.ndim
-                else image
-            )
-            with write.writing(
-                item.output, named, settings.record() | {"origin": origin}, dtype, factor
-            ) as sink:
-                result = deblur(
-                    image,
-                    settings=settings,
-                    out=sink,
-                    **shared | {"progress": reporter.part(share, 1).relay},
-                )
-                if self.report:
-                    from napari_deblur.jobs.report import write_report
+            return partial(self._write, item, image, None, origin, progress)
+        settings, reporter = self.settings or self.experiments.get(experiment), Reporter(progress)
+        share = 0.0 if settings else 0.5
+        if settings is None:
+            shared = self._shared(reporter.part(0, share).relay)
+            settings = resolve_settings(image, self.psf, **self.options, **shared)
+            if experiment:
+                self.experiments[experiment] = settings
+        if "Q" in image.axes and len(settings.axes) == image.ndim:
+            image = replace(image, axes=settings.axes)
+        return partial(self._write, item, image, settings, origin, reporter.part(share, 1).relay)
 
-                    write_report(page, item.source.name, named, result, shared)
-            notes = result.notes
+    def _write(
+        self, item: Item, image: Image, settings: Settings | None, origin: str, progress: Callback
+    ) -> Outcome:
+        """Without settings, the image is sharpened."""
+        dtype, factor = self._stored_as(image, item.output)
+        record = settings.record() if settings else {**header(), "method": "sharpen"}
+        notes: tuple[str, ...] = ()
+        with write.writing(item.output, image, record | {"origin": origin}, dtype, factor) as sink:
+            if settings is None:
+                given = {name: value for name, value in self.options.items() if name != "method"}
+                sharpen(image, **given, out=sink, **self._shared(progress))
+            else:
+                result = deblur(image, settings=settings, out=sink, **self._shared(progress))
+                notes = result.notes
+                if self.report:
+                    page = item.output.with_name(item.output.name + ".html")
+                    write_report(page, item.source.name, image, result, self._shared(None))
         if sink.clipped:
             notes += (f"{sink.clipped} values lay outside the range of {dtype} and were clipped.",)
         return Outcome(item.source, item.output, "done", notes)
+
+    def _shared(self, progress: Callback | None) -> Shared:
+        return Shared(device=self.device, memory=self.memory, progress=progress)
 
     def _experiment(self, image: Image) -> str:
         """The same for images that share their settings; empty for one whose blur is its own."""
@@ -236,10 +220,10 @@ def deblur_files(
     sources = (
         [Path(place) for place in places]
         if series
-        else _without_results(find_images(places), Path(output))
+        else without_results(find_images(places), Path(output))
     )
-    items = list(_items(sources, Path(output), FORMATS[format]))
-    _check_inputs_are_safe(items, [*sources, *protect])
+    items = list(items_of(sources, Path(output), FORMATS[format]))
+    check_inputs_are_safe(items, [*sources, *protect])
     batch = Batch(
         psf,
         settings,
@@ -255,84 +239,55 @@ def deblur_files(
         memory,
     )
     outcomes = []
-    for number, item in enumerate(items):
-        part = Reporter(progress).part(number / len(items), (number + 1) / len(items))
-        cancelled: list[Exception] = []
-
-        def relay(
-            update: Progress,
-            part: Reporter = part,
-            item: Item = item,
-            seen: list[Exception] = cancelled,
-        ) -> None:
-            try:
-                part.relay(replace(update, stage=f"{item.source.name}: {update.stage}"))
-            except Exception as error:
-                seen.append(error)
-                raise
-
-        try:
-            outcomes.append(batch.process(item, relay))
-        except Exception as error:
-            if cancelled:
-                raise
-            outcomes.append(Outcome(item.source, item.output, "failed", (str(error),)))
+    for outcome in _outcomes(batch, items, progress):
+        outcomes.append(outcome)
         if finished:
-            finished(outcomes[-1])
+            finished(outcome)
     return outcomes
 
 
-def _without_results(sources: list[Path], output: Path) -> list[Path]:
-    """A batch that writes into its own folder must not take its results for inputs."""
-    own = [
-        s for s in sources if f"{ENDING}.ome" in s.name and s.resolve().parent == output.resolve()
-    ]
-    return [source for source in sources if source not in own] or sources
+def _outcomes(batch: Batch, items: Sequence[Item], progress: Callback | None) -> Iterator[Outcome]:
+    """In order. With a cluster, as many images are under way as it has workers."""
+    cancelled: list[BaseException] = []
+    whole = Reporter(progress)
 
-
-def _items(sources: Sequence[Path], output: Path, suffix: str) -> Iterator[Item]:
-    single = output.suffix.lower() in write.SUFFIXES
-    if single and len(sources) > 1:
-        raise ValueError(
-            f"There are {len(sources)} images, so the output must be a folder, not {output.name}."
-        )
-    if not single and (output.is_file() or output.suffix.lower() in SUFFIXES):
-        raise ValueError(
-            f"Cannot write {output.name}. Give a folder, "
-            f"or a file ending in {', '.join(write.SUFFIXES)}."
-        )
-    stems = [_stem(source.resolve()) for source in sources]
-    repeats = Counter(stem.casefold() for stem in stems)
-    for source, stem in zip(sources, stems, strict=True):
-        if repeats[stem.casefold()] > 1:
-            stem += "_" + hashlib.sha256(bytes(source.resolve())).hexdigest()[:6]
+    def relay(number: int, update: Progress) -> None:
+        if cancelled:
+            raise cancelled[0]
+        stage = f"{items[number].source.name}: {update.stage}"
         try:
-            with reading(source):
-                count = count_scenes(source)
-        except (ValueError, OSError):
-            count = 1  # It fails, with this message, when its turn comes.
-        for scene in range(count):
-            part = f"_scene{scene}" * (count > 1)
-            name = _stem(output) + part + output.name[len(_stem(output)) :]
-            target = output.with_name(name) if single else output / f"{stem}{part}{ENDING}{suffix}"
-            yield Item(source, scene if count > 1 else None, target)
-
-
-def _stem(path: Path) -> str:
-    return path.stem.removesuffix(".ome")
-
-
-def _check_inputs_are_safe(items: Sequence[Item], inputs: Sequence[Path]) -> None:
-    def identity(path: Path) -> tuple[int, int]:
-        return path.stat().st_dev, path.stat().st_ino
-
-    present = [path.resolve() for path in inputs if path.exists()]
-    files = {identity(path) for path in present}
-    holders = {identity(folder) for path in present for folder in path.parents}
-    for item in items:
-        output = item.output.resolve()
-        inside = any(identity(folder) in files for folder in output.parents if folder.exists())
-        if inside or (output.exists() and identity(output) in files | holders):
-            raise ValueError(
-                f"{item.output} would overwrite or alter an input. Choose another output."
+            whole.relay(
+                replace(update, stage=stage, fraction=(number + update.fraction) / len(items))
             )
+        except BaseException as error:
+            cancelled.append(error)
+            raise
+
+    def outcome(item: Item, future: Future[Outcome]) -> Outcome:
+        try:
+            return future.result()
+        except Exception as error:
+            if cancelled:
+                raise
+            return Outcome(item.source, item.output, "failed", (str(error),))
+
+    workers = cluster_size()
+    waiting: deque[tuple[Item, Future[Outcome]]] = deque()
+    with ThreadPoolExecutor(max(workers, 1)) as pool:
+        try:
+            for number, item in enumerate(items):
+                future: Future[Outcome] = Future()
+                try:
+                    work = batch.plan(item, partial(relay, number))
+                    if workers:
+                        future = pool.submit(work)
+                    else:
+                        future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
+                waiting.append((item, future))
+                while waiting and (len(waiting) >= workers or item is items[-1]):
+                    yield outcome(*waiting.popleft())
+        except BaseException as error:
+            cancelled.append(error)  # This stops the images that are still under way.
+            raise

@@ -103,21 +103,12 @@ class DeblurWidget(TaskWidget):
 
         def work(report: "Callback") -> Any:
             from napari_deblur.api.progress import Reporter
-            from napari_deblur.layers.deblur import deblur_snapshot
 
             results = []
             for number, (order, plan) in enumerate(zip(orders, plans, strict=True)):
                 part = Reporter(report).part(number / len(orders), (number + 1) / len(orders))
                 settings = plan and plan.with_strength(strength)
-                done = deblur_snapshot(
-                    order.source,
-                    order.psf(),
-                    **order.options,
-                    **options,
-                    strength=strength,
-                    settings=settings,
-                    progress=part.relay,
-                )
+                done = order.deblur(part.relay, **options, strength=strength, settings=settings)
                 results.append((order, done, done.layer()))
             return results, "".join(
                 order.script(options | {"strength": strength}) for order in orders

@@ -65,7 +65,6 @@ class DeconvolutionWidget(TaskWidget):
         given = numbers(box, name)[:1]
 
         def work(report: Any) -> Any:
-            from napari_deblur.layers.deblur import deblur_snapshot
             from napari_deblur.layers.steps import estimate_layers
 
             if method in ("sparse", "gaussian"):
@@ -80,16 +79,7 @@ class DeconvolutionWidget(TaskWidget):
                     progress=report,
                 ), ()
             options: dict[str, Any] = {name: given[0]} if given else {}
-            done = deblur_snapshot(
-                order.source,
-                order.psf(),
-                **order.options,
-                **options,
-                method=method,
-                refine=False,
-                device=device,
-                progress=report,
-            )
+            done = order.deblur(report, **options, method=method, refine=False, device=device)
             return [
                 done.layer("Richardson-Lucy" if method == "richardson_lucy" else "Wiener")
             ], done.result.notes

@@ -25,6 +25,8 @@ from napari_deblur.widgets.optics import OpticsForm
 if TYPE_CHECKING:
     import napari
 
+    from napari_deblur.layers.deblur import Deblurred
+
 SOURCES = (
     ("From the optics", "optics"),
     ("From a layer", "layer"),
@@ -54,6 +56,11 @@ class Order:
         return prepared(
             self.source, *(self.options.get(name) for name in ("axes", "spacing", "optics"))
         )
+
+    def deblur(self, report: Any, **options: Any) -> "Deblurred":
+        from napari_deblur.layers.deblur import deblur_snapshot
+
+        return deblur_snapshot(self.source, self.psf(), **self.options, **options, progress=report)
 
     def script(self, options: dict[str, Any]) -> str:
         """Python that makes the same layer in a viewer called `viewer`."""

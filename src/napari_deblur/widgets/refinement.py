@@ -41,16 +41,8 @@ class RefinementWidget(TaskWidget):
         self._source, self.rounds = order.source, []
 
         def work(report: Any) -> Any:
-            from napari_deblur.layers.deblur import deblur_snapshot
 
-            done = deblur_snapshot(
-                order.source,
-                order.psf(),
-                **order.options,
-                model=model,
-                device=device,
-                progress=report,
-            )
+            done = order.deblur(report, model=model, device=device)
             return done, done.layer("refined")
 
         return work

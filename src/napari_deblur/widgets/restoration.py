@@ -43,17 +43,8 @@ class RestorationWidget(TaskWidget):
         [order] = self.inputs.orders(self.advanced.shared()["axes"])
 
         def work(report: Any) -> Any:
-            from napari_deblur.layers.deblur import deblur_snapshot
 
-            done = deblur_snapshot(
-                order.source,
-                order.psf(),
-                **order.options,
-                model=model,
-                refine=False,
-                device=device,
-                progress=report,
-            )
+            done = order.deblur(report, model=model, refine=False, device=device)
             return done.layer("restored"), done.result.notes
 
         return work

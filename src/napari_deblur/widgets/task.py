@@ -11,6 +11,7 @@ from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QApplication, QScrollArea, QSizePolicy, QWidget
 
 from napari_deblur.widgets.controls import plain_label, row
+from napari_deblur.widgets.loading import load_numerics
 
 if TYPE_CHECKING:
     import napari
@@ -155,6 +156,7 @@ class TaskWidget(QScrollArea):
 
         outcome = problem = None
         try:
+            load_numerics()
             outcome = work(report)
         except Cancelled:
             pass
