@@ -120,10 +120,11 @@ def _read_npy(path: Path) -> Image:
 
 
 def _read_picture(path: Path) -> Image:
-    import imagecodecs
     import imageio.v3 as iio
 
     if path.suffix.lower() == ".png":  # Pillow would cut 16-bit colour down to 8 bits.
+        import imagecodecs
+
         data = imagecodecs.png_decode(path.read_bytes())
     else:
         cmyk = iio.immeta(path, plugin="pillow")["mode"] == "CMYK"

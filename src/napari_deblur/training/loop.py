@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from napari_deblur.io.atomic import whole_file
 from napari_deblur.io.image import reading
 from napari_deblur.network.model import Design, Model
 from napari_deblur.operators.blur import last_axes
-from napari_deblur.training.example import Example, Source
+from napari_deblur.training.example import Example, Source, spare_cores, stream
 from napari_deblur.training.learner import Learner
 
 POOL = 1200
@@ -34,12 +35,15 @@ class Recipe:
     fresh: float
 
     @classmethod
-    def of(cls, design: Design) -> "Recipe":
+    def of(cls, design: Design, cores: int) -> "Recipe":
+        """A GPU takes a large batch as quickly as a small one, if spare `cores` can feed it."""
         if design.architecture == "paper":
             return cls((101, 101), 2, 2e-4, 1.0)
-        return (
-            cls((112, 112), 8, 1e-3, 0.5) if design.ndim == 2 else cls((24, 40, 40), 3, 1e-3, 0.2)
-        )
+        scale = min(max(cores, 1), 8)
+        rate = 1e-3 * scale ** (1 / 3)
+        if design.ndim == 2:
+            return cls((112 if scale == 1 else 144,) * 2, 8 * scale, rate, 0.5 * scale**0.7)
+        return cls((24, 40, 40) if scale == 1 else (28, 56, 56), 3 * scale, rate, 0.2 * scale**0.4)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def fit(
 ) -> Status:
     """Train `source.model` until `seconds` are spent, and save it."""
     model = source.model
-    recipe = Recipe.of(model.design)
+    recipe = Recipe.of(model.design, spare_cores(device))
     checkpoint = output.with_name(output.name + ".checkpoint")
     step, spent = _resume(model, checkpoint)
     model.net.to(device)
@@ -81,13 +85,14 @@ def fit(
     gain = validate(model, validation, device)
     start, saved = time.monotonic() - spent, spent
     pool: list[Example] = []
+    examples = stream(source, [seed, step], device)
     while (spent := time.monotonic() - start) < seconds or not step:
-        fresh = recipe.fresh * (1 if len(pool) > 400 * recipe.fresh else 4)
+        fresh = recipe.fresh * (1 if len(pool) > min(400 * recipe.fresh, POOL // 2) else 4)
         count = max(int(fresh + rng.random()), not pool)
-        pool = [*pool[-POOL:], *(source.example(rng) for _ in range(count))]
+        pool = [*pool[-POOL:], *islice(examples, count)]
         chosen = [pool[i] for i in rng.integers(len(pool), size=recipe.batch)]
-        planes = torch.stack([_patch(one.planes, recipe.patch, rng) for one in chosen]).to(device)
-        traits = torch.stack([one.traits for one in chosen]).to(device)
+        planes = torch.stack([_patch(one.planes, recipe.patch, rng) for one in chosen])
+        traits = torch.stack([one.traits for one in chosen])
         model.net.train()
         images = model(planes[:, :-2], planes[:, -2], traits)
         model.net.eval()
