@@ -106,13 +106,14 @@ def _excess(counts: Counts, recorded: Tensor, seen: Tensor, out: Tensor) -> Tens
 def reconciled(scene: Tensor, counts: Counts, blur: Blur, steps: int) -> Tensor:
     """In place, a few textbook iterations, which first of all put each object's light right.
 
-    They act on the scene with its background, so that it may stay under zero where it is.
+    They act on the scene with its background, so that it may stay a little under zero.
     """
+    scene.clamp_(min=-counts.background)
     recorded = (counts.light + counts.background).clamp_(min=0)
     pace, ratio = _pace(blur, scene.new_ones(blur.frame)), torch.empty_like(recorded)
     for _ in range(steps):
         change = blur.adjoint(_excess(counts, recorded, blur.forward(scene), ratio)).mul_(pace)
-        scene.addcmul_(change.clamp_(-1, 2), (scene + counts.background).clamp_(min=0))
+        scene.addcmul_(change.clamp_(-1, 2), scene + counts.background)
     return scene
 
 

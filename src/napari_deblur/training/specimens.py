@@ -68,10 +68,12 @@ def _filaments(
 
 
 def _puncta(rng: np.random.Generator, shape: tuple[int, ...], steps: NDArray[np.float64]) -> Volume:
-    count = int(np.prod(shape) * log_uniform(rng, 1e-4, 5e-3) / (4 if len(shape) == 3 else 1)) + 3
+    count = int(np.prod(shape) * log_uniform(rng, 5e-5, 5e-3) / (4 if len(shape) == 3 else 1)) + 3
     points = rng.uniform(0, shape, (count, len(shape))).astype(np.float32)
     weights = np.exp(rng.uniform(-rng.uniform(1, 4), 0, count)).astype(np.float32)
-    return _splat(shape, points, weights, _width(rng, steps) * rng.choice([1, 1, 2]))
+    size = rng.choice([0, 1, 2], p=[0.15, 0.55, 0.3])  # Single molecules are under a pixel.
+    points = points if size or rng.random() < 0.7 else points.round()
+    return _splat(shape, points, weights, _width(rng, steps) * size)
 
 
 def _width(rng: np.random.Generator, steps: NDArray[np.float64]) -> NDArray[np.float64]:
