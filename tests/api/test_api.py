@@ -252,9 +252,10 @@ def test_a_dask_array_gives_a_lazy_result(monkeypatch):
     blurred, kernel, _ = photograph(370)
     series = np.stack([blurred, blurred / 2])
     monkeypatch.setattr(job, "CACHE_PIXELS", 335**2)
-    lazy = nd.restore(dask.array.from_array(series, (1, 70, 90)), kernel)
+    lazy = nd.restore(dask.array.from_array(series, (1, 70, 90)), kernel, device="cpu")
     assert lazy.numblocks == (2, 2, 2)
-    np.testing.assert_allclose(lazy[1].compute(), nd.restore(series, kernel)[1], atol=1e-6)
+    whole = nd.restore(series, kernel, device="cpu")
+    np.testing.assert_allclose(lazy[1].compute(), whole[1], atol=1e-6)
 
 
 def test_every_tensor_names_its_device():

@@ -2,7 +2,11 @@
 
 import re
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+from napari_deblur.api.layout import check_finite
 
 UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 # What Python, torch and the network take before any pixel is read.
@@ -19,6 +23,15 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
             f"There is no device {str(name)!r} here. Use 'auto', or one of {', '.join(present)}."
         )
     return torch.device(name)
+
+
+def on_device(pixels: NDArray[np.float32], device: torch.device) -> torch.Tensor:
+    """The pixels, checked where that is quickest. On the CPU they are shared, not copied."""
+    # An axis of length one can keep a negative stride, which torch refuses; ravel drops it.
+    tensor = torch.from_numpy(pixels.ravel()).view(pixels.shape).to(device)
+    if not all(extreme.isfinite() for extreme in tensor.aminmax()):
+        check_finite(pixels)
+    return tensor
 
 
 def memory_bytes(memory: str | float | None) -> float | None:

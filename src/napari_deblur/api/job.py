@@ -94,8 +94,11 @@ class Job:
                 for tile, results, more in cluster.run_tiles(
                     worker, tiles(along), data, earlier, reporter
                 ):
-                    for target, result in zip(stack, results, strict=False):
-                        target[tile.inner] = result
+                    if out is None and results.shape[1:] == data.shape:
+                        stack = np.ascontiguousarray(results)
+                    else:
+                        for target, result in zip(stack, results, strict=False):
+                            target[tile.inner] = result
                     tally = tally.plus(more)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):

@@ -150,13 +150,12 @@ class Layout:
         return tuple(parts.get(axis, slice(0, n)) for axis, n in enumerate(self.shape))
 
     def unpack(self, block: Any) -> NDArray[np.float32]:
-        """A float32 copy of a block of one channel, as (frames, colours and alpha, *space)."""
-        block = np.asarray(block)
-        check_finite(block)
-        moved = block.transpose(self._order)
+        """A block of one channel as (frames, colours and alpha, *space). It may be a view."""
+        moved = np.asarray(block).transpose(self._order)
         space = moved.shape[-len(self.spatial) :]
         frames = math.prod(moved.shape[: len(self.batch)])
-        return np.array(moved, np.float32, order="C").reshape(frames, -1, *space)
+        with np.errstate(over="ignore"):
+            return np.require(moved, np.float32, "CAW").reshape(frames, -1, *space)
 
     def pack(self, work: NDArray[np.float32], shape: Sequence[int]) -> NDArray[np.float32]:
         """The inverse of `unpack`, for a stack of results, each of the block's `shape`."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_deblur.api.devices import on_device
 from napari_deblur.api.layout import Layout
 
 MOST_PIXELS, MOST_FRAMES = 4.3e6, 16
@@ -49,5 +50,5 @@ def take_sample(data: Any, layout: Layout, channel: int, device: torch.device) -
         origins.append(tuple((n - w) * i // max(count - 1, 1) for i, count, n, w in cells))
         parts = [slice(start, start + w) for start, w in zip(origins[-1], window, strict=True)]
         index = layout.index(channel, place[: len(layout.batch)], parts)
-        blocks.append(layout.unpack(data[index])[0, :3])
-    return Sample(torch.from_numpy(np.stack(blocks)).to(device), origins)
+        blocks.append(on_device(layout.unpack(data[index]), device)[0, :3])
+    return Sample(torch.stack(blocks), origins)

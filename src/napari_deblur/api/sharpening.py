@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_deblur.api.devices import choose_device
+from napari_deblur.api.devices import choose_device, on_device
 from napari_deblur.api.job import Job, Shared
 from napari_deblur.api.layout import Layout, as_image
 from napari_deblur.api.sampling import take_sample
@@ -114,12 +114,8 @@ class Sharpener:
         tick()
         layout, device = self.layout, choose_device(self.device)
         offset, span, noise = self.levels[layout.channel_of(tile.outer)]
-        whole = torch.from_numpy(layout.unpack(block)).to(device)
-        region = (
-            None
-            if earlier is None
-            else torch.from_numpy(layout.unpack(earlier[0])[:, 0]).to(device)
-        )
+        whole = on_device(layout.unpack(block), device).clone()
+        region = None if earlier is None else on_device(layout.unpack(earlier[0]), device)[:, 0]
         if region is None or region.any():
             image = (whole[:, :3] - offset) / span
             noise = max(noise / span, LEAST_NOISE)
@@ -181,5 +177,5 @@ def _planes(source: Any) -> torch.Tensor:
     if hasattr(source, "multiscale"):  # A napari layer.
         source = source.data[0] if source.multiscale else source.data
     image = as_image(source)
-    planes = Layout.of(image, 2).unpack(image.data)
-    return torch.from_numpy(planes[:, :3] if "S" in image.axes else planes).flatten(0, 1)
+    planes = on_device(Layout.of(image, 2).unpack(image.data), torch.device("cpu"))
+    return (planes[:, :3] if "S" in image.axes else planes).flatten(0, 1)

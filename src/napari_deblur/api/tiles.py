@@ -54,9 +54,8 @@ def cuts(
         if not roomy:
             break
         counts[max(roomy, key=lambda a: side(a, counts[a]) / (halos[a] + 8))] += 1
-    result = [
-        _even(n, n if axis == "S" else 1) for axis, n in zip(layout.axes, layout.shape, strict=True)
-    ]
+    sizes = enumerate(zip(layout.axes, layout.shape, strict=True))
+    result = [_even(n, n if axis == "S" or i in layout.spatial else 1) for i, (axis, n) in sizes]
     for axis, count, halo in zip(layout.spatial, counts, halos, strict=True):
         result[axis] = _overlapping(layout.shape[axis], count, halo)
     if layout.batch:

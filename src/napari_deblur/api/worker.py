@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from napari_deblur.api import methods
-from napari_deblur.api.devices import choose_device
+from napari_deblur.api.devices import choose_device, on_device
 from napari_deblur.api.layout import Layout
 from napari_deblur.api.settings import Settings
 from napari_deblur.api.tiles import Tile
@@ -74,12 +74,12 @@ class Worker:
         """
         layout, device = self.layout, choose_device(self.device)
         settings = self.settings.channels[layout.channel_of(tile.outer)]
-        whole = torch.from_numpy(layout.unpack(block)).to(device)
+        whole = on_device(layout.unpack(block), device)
         prepared = methods.prepare(whole[:, :3], settings)
         if earlier is None:
             results = methods.solve(prepared, settings, tick)
         else:
-            stack = torch.from_numpy(np.stack([layout.unpack(one) for one in earlier])).to(device)
+            stack = torch.stack([on_device(layout.unpack(one), device) for one in earlier])
             results = (stack[:, :, :3] - settings.offset) / settings.span
             if not self.residuals:
                 results = methods.fuse(results, prepared, settings)
