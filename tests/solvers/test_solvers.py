@@ -111,3 +111,15 @@ def test_acceleration_stays_stable_on_bright_objects_beside_dark_parts():
     scene = specimen(np.random.default_rng(5), (56, 112, 112), "nuclei", 2.5)
     image, truth = (x[:, :56, 16:72] for x in photons(scene, psf, 1000, 12))
     assert nd.richardson_lucy(image, psf, num_iter=48).mean() < 1.2 * truth.mean()
+
+
+def test_a_weakly_damped_wiener_filter_converges_on_a_volume(device):
+    psf = nd.optical_psf(spacing=(0.25, 0.1, 0.1), **OPTICS, shape=(25, 41, 41))
+    rng = np.random.default_rng(0)
+    image, truth = photons(specimen(rng, (36, 64, 64), "filaments"), psf, 1000, 8)
+    result, nudged = (
+        nd.wiener(x, psf, balance=1e-4, device=device)
+        for x in (image, image * rng.normal(1, 1e-7, image.shape))
+    )
+    # Conjugate gradients that stop early turn rounding into large errors.
+    assert np.std(result - nudged) < 0.03 * np.std(result - truth)

@@ -16,6 +16,8 @@ from napari_deblur.operators.edge import complete
 from napari_deblur.operators.gradient import gradient
 from napari_deblur.solvers.map_estimate import SPARSE, estimates_from, noise_lambdas
 
+STRIDE = 7
+
 
 @dataclass(frozen=True)
 class Capture:
@@ -35,7 +37,8 @@ class Evidence:
         self.data = complete(capture.image, blur, capture.clipped, steps=5)
         lambdas = model.lambdas(capture.noise) if model else noise_lambdas(capture.noise)[1:2]
         scenes = estimates_from(self.data, blur, lambdas, model.design.alpha if model else SPARSE)
-        scene = scenes[len(scenes) // 2]
+        self.estimate = scenes[len(scenes) // 2]
+        scene = self.estimate.clone()
         if model:
             noise = kernel.new_full((len(scene),), capture.noise)
             traits = psf_traits(kernel).expand(len(scene), -1)
@@ -43,7 +46,7 @@ class Evidence:
         self.restored = blur.crop(scene)
         self.edges, self.observed = gradient(scene, blur.axes), gradient(self.data, blur.axes)
         self.trusted = interior(blur, kernel, capture.clipped)
-        self.magnitudes = (self.edges.square().sum(0) * self.trusted).flatten()[::7].sqrt()
+        self.magnitudes = (self.edges.square().sum(0) * self.trusted).flatten()[::STRIDE].sqrt()
 
     def salient(self, share: float) -> Tensor:
         """The strongest `share` of the restoration's gradients."""
@@ -55,6 +58,16 @@ class Evidence:
     def fit(self, edges: Tensor, residual: Tensor | None = None) -> KernelFit:
         residual = self.residual(edges) if residual is None else residual
         return KernelFit(self.blur, edges * self.trusted, residual, self.kernel)
+
+    @property
+    def edge_pixels(self) -> int:
+        return STRIDE * int((self.magnitudes > 2 * self.capture.noise).sum())
+
+    @property
+    def misfit(self) -> float:
+        """The mean squared difference of the capture from its re-blurred classical estimate."""
+        difference = self.blur.crop(self.data) - self.blur.forward(self.estimate)
+        return float(difference.square().mean())
 
     @property
     def smoothness(self) -> float:

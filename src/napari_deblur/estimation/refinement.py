@@ -29,6 +29,9 @@ MOST_REACH = 64
 # refinement's own error, and only a part of it is made.
 SETTLED, WORTH_KEEPING, BEYOND_DOUBT = 0.005, 0.08, 1.5
 OWN_ERROR = 0.5
+# With fewer pixels on edges than this, a few objects' own shapes can pass for blur.
+# Then a new kernel must also lower the misfit, to this share of the given one's.
+FEW_EDGES, CLEARLY_LOWER = 4000, 0.8
 
 
 def refined(
@@ -49,6 +52,8 @@ def refined(
         side = min(canvas_size(kernel), canvas_size(given) + 16)
         evidence = Evidence(capture, _unit(on_canvas(kernel, side)), model)
         watch(done / rounds, evidence)
+        if not done:
+            first = evidence
         if model:
             raw = _learnt_step(*evidence.inputs(on_canvas(given, side), done))
         else:
@@ -63,7 +68,9 @@ def refined(
     # The fit's own error is larger without the network, and matters more where there are lamps.
     lamps = capture.clipped is not None and float(capture.clipped.float().mean()) > 0.02
     gain = expected_gain(given, kernel, evidence.smoothness) - OWN_ERROR * (not model or lamps)
-    if gain < WORTH_KEEPING:
+    if gain < WORTH_KEEPING or (
+        first.edge_pixels < FEW_EDGES and evidence.misfit > CLEARLY_LOWER * first.misfit
+    ):
         return given
     side = max(*given.shape, *kernel.shape) | 1
     share = min(gain / BEYOND_DOUBT, 1) ** 0.5

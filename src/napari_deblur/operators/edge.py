@@ -10,6 +10,8 @@ from napari_deblur.operators.blur import Blur
 # One fill serves every strength: its effect on the estimates hardly depends on this weight.
 SMOOTHNESS = 0.01
 STEPS = 10
+# The steps between two looks at the progress, each of which makes a GPU wait.
+CHECKS = 6
 
 
 def complete(
@@ -19,6 +21,7 @@ def complete(
     *,
     smoothness: float = SMOOTHNESS,
     steps: int = STEPS,
+    tolerance: float = 0.0,
     tick: Callable[[], None] = lambda: None,
 ) -> Tensor:
     """Extend `image` over the whole grid with the data that the smoothest scene would give.
@@ -26,7 +29,8 @@ def complete(
     With the scene eliminated from ``|k*x - y|² + smoothness |∇x|²``, what is left is a
     quadratic form in `y`. Conjugate gradients minimise it over the missing values, so that a
     periodic solver then gives the result that a solver with a masked data term would.
-    `unknown` marks pixels inside the frame whose values are not to be trusted.
+    `unknown` marks pixels inside the frame whose values are not to be trusted. With a
+    `tolerance`, the steps end once they lower the form by less than that share of it.
     """
     data = bridge(image, blur)
     missing = torch.ones_like(data)
@@ -38,9 +42,11 @@ def complete(
     def dot(a: Tensor, b: Tensor) -> Tensor:
         return (a * b).sum(blur.axes, keepdim=True).clamp_(min=1e-30)
 
-    residual = blur.filter(data, cost).mul_(missing).neg_()
+    residual = blur.filter(data, cost)
+    form = checked = dot(data, residual) if tolerance else data.new_zeros(())
+    residual.mul_(missing).neg_()
     direction, previous = torch.zeros_like(data), data.new_ones(())
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         tick()
         guess = blur.filter(residual, near_inverse).mul_(missing)
         current = dot(residual, guess)
@@ -49,7 +55,11 @@ def complete(
         length = current / dot(direction, change)
         data.addcmul_(direction, length)
         residual.addcmul_(change, length, value=-1)
-        previous = current
+        previous, form = current, form - length * current
+        if tolerance and step % CHECKS == 0:
+            if bool((checked - form <= tolerance * form).all()):
+                break
+            checked = form
     return data
 
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from napari_deblur.sharpening.bank import Canvas
 
-STEPS, SPEED, TIE, SHARPNESS = 3, 0.15, 0.2, 6
+STEPS, SPEED, TIE, SHARPNESS = 3, 0.07, 0.2, 8
 REACH = 7
 # An edge that is wider than the blur by this share was soft to begin with.
 SOFTER = 0.3

@@ -44,9 +44,12 @@ def map_estimates(
         scenes = blur.crop(estimates_from(data, blur, lambdas, alpha, tick))
         return from_opponent(scenes) if opponent else scenes
     # The Gaussian prior's minimiser is exact only if the data are completed at its own strength.
+    # A volume at a high strength needs up to a hundred steps for that, and a plane about twenty.
     estimates = []
     for strength in lambdas:
-        data = complete(image, blur, unknown, smoothness=2 / strength, steps=24, tick=tick)
+        data = complete(
+            image, blur, unknown, smoothness=2 / strength, steps=150, tolerance=5e-4, tick=tick
+        )
         estimates.append(blur.crop(estimates_from(data, blur, [strength], alpha)))
     return torch.cat(estimates)
 
