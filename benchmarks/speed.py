@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from itertools import islice
@@ -26,6 +27,7 @@ from skimage import data, restoration
 
 import napari_deblur as nd
 from napari_deblur.cli.main import main as command_line
+from napari_deblur.layers.convert import KEY
 from napari_deblur.network.model import Model
 from napari_deblur.training.kernels import shake_kernel
 from napari_deblur.training.specimens import specimen
@@ -99,6 +101,11 @@ def compare(name: str, ours: float, theirs: float) -> None:
     row(name, ours, theirs, f"{theirs / ours:.2f}×")
 
 
+def in_turns(*works: Callable[[], Any], rounds: int = 5) -> list[float]:
+    """Each one's shortest time. Taking turns lets a busy machine slow them alike."""
+    return list(np.min([[timed(work)[1] for work in works] for _ in range(rounds)], axis=0))
+
+
 def against_peers(races: dict[str, dict[str, Curve]]) -> None:
     for name, curves in races.items():
         for peer in sorted(curves.keys() & {"scikit-image", "padded plain", "RedLionfish"}):
@@ -136,27 +143,39 @@ def photographs() -> None:
     frames, single = np.stack([photograph((256, 256))] * 200), photograph((3620, 3620))
     compare(
         "`restore`, 200 frames of 256²; one image of 3620²",
-        *(timed(partial(nd.restore, x, KERNEL), 2)[1] for x in (frames, single)),
+        *in_turns(*(partial(nd.restore, x, KERNEL) for x in (frames, single)), rounds=2),
     )
-    prime, even = (seconds(nd.restore, photograph(n), KERNEL) for n in ((1021, 2039), (1024, 2048)))
-    compare("`restore`, 1021 × 2039; 1024 × 2048", prime, even)
-    soft = [ndimage.gaussian_filter(photograph((n, n)), 1.5) for n in (512, 1619)]
-    compare("`sharpen`, 512²; ten times the pixels", *(seconds(nd.sharpen, x) for x in soft))
+    sizes = (partial(nd.restore, photograph(n), KERNEL) for n in ((1021, 2039), (1024, 2048)))
+    compare("`restore`, 1021 × 2039; 1024 × 2048", *in_turns(*sizes))
+    soft = (ndimage.gaussian_filter(photograph((n, n)), 1.5) for n in (512, 1619, 5120))
+    times = in_turns(*(partial(nd.sharpen, x) for x in soft), rounds=3)
+    compare("`sharpen`, 512²; ten times the pixels", *times[:2])
+    compare("`sharpen`, 1619²; ten times the pixels", *times[1:])
 
 
 def interfaces(side: int) -> None:
+    """Everything runs on a working thread, as in napari.
+
+    Once the main thread has run torch too, OpenMP has two teams, and slows both.
+    """
     import napari
 
+    def off_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work, *arguments).result()
+
     image, viewer = photograph((side, side)), napari.Viewer(show=False)
-    given = nd.noisy_kernel(KERNEL, seed=0)
-    function = timed(lambda: nd.deblur(image, given), 3)[1]
+    given = off_thread(partial(nd.noisy_kernel, seed=0), KERNEL)
+    function = partial(off_thread, nd.deblur, image, given)
     viewer.add_image(image)
     viewer.add_image(given, name="kernel")
     _, widget = viewer.window.add_plugin_dock_widget("napari-deblur", "Deblur")
     compare(
-        f"the Deblur widget, {side}²; `deblur`",
-        timed(lambda: (widget.run(), widget.wait()), 3)[1],
-        function,
+        f"the Deblur widget, {side}²; `deblur` and `add_image`",
+        *in_turns(
+            lambda: (widget.run(), widget.wait()),
+            lambda: viewer.add_image(function().image, metadata={KEY: {"source": ""}}),
+        ),
     )
     viewer.close()
     with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("w") as nowhere:
@@ -165,8 +184,8 @@ def interfaces(side: int) -> None:
         np.save(psf, given)
         arguments = ["run", str(source), "--psf", str(psf), "-o", folder, "--overwrite"]
         with redirect_stdout(nowhere), redirect_stderr(nowhere):
-            seconds = timed(lambda: command_line(arguments), 3)[1]
-    compare(f"`run`, {side}², files included; `deblur`", seconds, function)
+            seconds = in_turns(partial(off_thread, command_line, arguments), function)
+    compare(f"`run`, {side}², files included; `deblur`", *seconds)
 
 
 def start_up() -> None:
@@ -206,15 +225,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", type=Path)
     picture = parser.parse_args().plot
+    heading("ours; the other", "ours, s", "the other, s", "ratio")
+    interfaces(512)
+    interfaces(2048)
     results = {
         "2048²": race((2048, 2048), (0.065, 0.065)),
         "64 × 256²": race((64, 256, 256), (0.25, 0.1, 0.1)),
     }
-    heading("ours; the other", "ours, s", "the other, s", "ratio")
     against_peers(results)
     photographs()
-    interfaces(512)
-    interfaces(2048)
     start_up()
     if picture:
         plot(results, picture)

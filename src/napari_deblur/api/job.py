@@ -20,7 +20,8 @@ from napari_deblur.psf.core import PSF
 
 PSFLike = PSF | ArrayLike | Mapping[int, PSF | ArrayLike] | Mapping[str, PSF | ArrayLike]
 # On a CPU, 2D tiles of about this many pixels stay in the cache, and larger ones are slower.
-CACHE_PIXELS = 1.7e6
+# Past this halo, what neighbours work on twice costs more than the cache saves, so tiles grow.
+CACHE_PIXELS, CACHE_HALO = 1.7e6, 144
 # Peak memory for each pixel of a tile's grid, with the network's activations.
 BYTES_A_PIXEL = 170
 
@@ -83,7 +84,7 @@ class Job:
         With `out`, an array-like of the image's shape, the first result is written there.
         """
         data = self.image.data
-        most = tile_pixels(self.layout, self.device, self.memory)
+        most = tile_pixels(self.device, self.memory, worker.reach()[0])
         if is_lazy(data) and out is None and earlier is None:
             return cluster.lazy_stack(worker, data, self._cuts(worker, most, frames=1)), None
         stack = np.empty((worker.outputs, *data.shape), np.float32) if out is None else [out]
@@ -130,9 +131,11 @@ class Job:
         return cuts(self.layout, *worker.reach(), most, frames)
 
 
-def tile_pixels(layout: Layout, device: torch.device, memory: float | None) -> float:
+def tile_pixels(device: torch.device, memory: float | None, halos: Sequence[int]) -> float:
     most = working_bytes(device, memory) / BYTES_A_PIXEL
-    return min(most, CACHE_PIXELS) if device.type == "cpu" and len(layout.spatial) == 2 else most
+    if device.type == "cpu" and len(halos) == 2:
+        return min(most, CACHE_PIXELS * max(max(halos) / CACHE_HALO, 1) ** 2)
+    return most
 
 
 def per_channel(layout: Layout, values: Sequence[Any]) -> Any:

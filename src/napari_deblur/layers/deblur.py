@@ -149,7 +149,7 @@ def previewed(
         slice(i.start - o.start, i.stop - o.start) for i, o in zip(inner, outer, strict=True)
     )
     chosen = choose_device(device)
-    tile = min(math.prod(layout.space) * layout.colours, tile_pixels(layout, chosen, None))
+    tile = min(math.prod(layout.space) * layout.colours, tile_pixels(chosen, None, halos))
     needed = (4 * math.prod(image.shape) + 1.5 * BYTES_A_PIXEL * tile) / 1e9
     forecast = (
         f"The full run will take about {max(seconds, 1):.0f} s and {needed:.1f} GB, "
