@@ -16,7 +16,7 @@ from napari_deblur.layers.convert import looks_like_psf, own
 if TYPE_CHECKING:
     import napari
 
-LABEL_WIDTH = 104
+LABEL_WIDTH = 112
 
 
 def plain_label(text: str = "") -> Label:
@@ -49,7 +49,7 @@ def field(text: str, control: Widget, tooltip: str, *after: Widget) -> Container
     """A labelled control that shrinks to fit a narrow dock."""
     label = Label(value=text)
     label.tooltip = control.tooltip = html.escape(tooltip, quote=False)
-    label.native.setFixedWidth(LABEL_WIDTH)
+    label.native.setMinimumWidth(LABEL_WIDTH)
     control.native.setMinimumWidth(40)
     control.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     if isinstance(control.native, QComboBox):

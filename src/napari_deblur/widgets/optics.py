@@ -65,9 +65,9 @@ class OpticsForm:
         self.fitted.visible = False
         self._read: dict[str, str] = {}
         self._assumed = {"modality": "widefield"} | {name: assumed for name, *_, assumed in FIELDS}
-        self.save_button.native.setFixedWidth(58)
+        self.save_button.native.setMinimumWidth(64)
         for mark in self.marks.values():
-            mark.native.setFixedWidth(58)
+            mark.native.setMinimumWidth(64)
         lines = [
             field(label, self.boxes[name], tip, self.marks[name]) for name, label, tip, *_ in FIELDS
         ]
