@@ -16,12 +16,13 @@ from skimage.metrics import structural_similarity
 from skimage.restoration import denoise_bilateral
 
 import napari_deblur as nd
+from napari_deblur.estimation.evidence import on_canvas
 from napari_deblur.estimation.kernel_fit import KernelFit
 from napari_deblur.estimation.l0 import interior
-from napari_deblur.operators.blur import Blur
+from napari_deblur.operators.blur import Blur, Grid
 from napari_deblur.operators.edge import bridge
 from napari_deblur.operators.gradient import gradient
-from napari_deblur.psf.resampling import moved_light
+from napari_deblur.operators.registration import kernel_offset
 
 KERNELS = ("fergus", "cho", "levin", "true")
 Method = Callable[[Array, Array], Any]
@@ -57,8 +58,10 @@ class Captures:
 
 
 def kernel_error(kernel: Any, true: Array) -> float:
-    """The share of the light that is misplaced."""
-    return moved_light(nd.PSF(np.asarray(kernel)), nd.PSF(true))
+    """The share of the light that is misplaced, once the two are registered."""
+    given, truth = (on_canvas(torch.tensor(nd.PSF(np.asarray(k)).data), 63) for k in (kernel, true))
+    moved = Grid(given.shape, given).shift(given, -kernel_offset(given, truth))
+    return float((moved.clamp(min=0) / moved.clamp(min=0).sum() - truth).abs().sum() / 2)
 
 
 def cell(scores: Array) -> str:

@@ -140,10 +140,19 @@ def test_a_measured_psf_that_is_too_wide_is_narrowed_but_an_exact_one_is_kept():
     )
 
 
-def test_most_of_a_defocus_is_read_from_a_plane():
+@pytest.mark.parametrize("peak", [10, 100, 1000])
+@pytest.mark.parametrize("softness", [(3, 3), (8, 8), (1, 8)])
+def test_a_smooth_specimen_is_not_taken_for_a_wider_psf(softness, peak):
+    psf = nd.optical_psf(spacing=(0.13, 0.13), **OPTICS)
+    field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(200, 200)), softness)
+    image, _ = photons((field / field.std() + 1).clip(0), psf, peak, 12)
+    assert nd.refine_psf(image, psf) == psf
+
+
+def test_defocus_is_read_from_a_plane():
     ideal, true = (
         nd.optical_psf(spacing=(0.065, 0.065), **OPTICS, aberrations={"defocus": n})
-        for n in (0, 0.6)
+        for n in (0, 0.9)
     )
     image, _ = photons(specimen(np.random.default_rng(5), (280, 280), "membranes"), true, 1000, 12)
-    assert 0.35 < nd.refine_psf(image, ideal).optics.aberrations["defocus"] < 0.7
+    assert 0.6 < nd.refine_psf(image, ideal).optics.aberrations["defocus"] < 1

@@ -7,6 +7,7 @@ from scipy import ndimage, signal
 
 import napari_deblur as nd
 from napari_deblur.network import model as models
+from napari_deblur.network import restoration
 from napari_deblur.training.specimens import specimen
 
 
@@ -75,3 +76,11 @@ def test_files_that_are_not_models(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match="cannot be used as a model"):
             nd.restore(np.eye(9), np.ones((3, 3)), model=path)
+
+
+def test_keeping_the_light_puts_no_noise_back(monkeypatch):
+    psf = nd.optical_psf(spacing=(0.065, 0.065), **OPTICS)
+    image, truth = photons(specimen(np.random.default_rng(3), (200, 200), "nuclei"), psf, 50, 12)
+    kept = psnr(nd.restore(image, psf), truth)
+    monkeypatch.setattr(restoration, "RECONCILING", 0)
+    assert kept > psnr(nd.restore(image, psf), truth) - 0.2

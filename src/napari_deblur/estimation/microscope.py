@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_deblur.estimation.searches import by_phase, by_width
+from napari_deblur.estimation.searches import by_phase, by_width, confirmed
 from napari_deblur.estimation.trial import Trial
 from napari_deblur.operators.blur import corner
 from napari_deblur.psf.beads import full_widths
@@ -53,12 +53,12 @@ def fitted_optics(
     fit, paths = trial.run(0 * basis[0]), [_path(basis[-1], 0.25, 4)]
     if volume:
         fit = by_phase(trial, fit, [0], SPHERICAL_GAIN)
-        fit = by_phase(trial, fit, range(len(names)), LOPSIDED_GAIN)
+        terms = by_phase(trial, fit, range(len(names)), LOPSIDED_GAIN).terms
     else:  # In a plane, only coma turns the OTF's phase.
-        fit = by_phase(trial, fit, [1, 2], LOPSIDED_GAIN)
+        terms = confirmed(trial, fit.terms, by_phase(trial, fit, [1, 2], LOPSIDED_GAIN).terms)
         astigmatic = (_path(way * term, 0.1, 8) for term in basis[3:5] for way in (1, -1))
         paths = [_path(basis[0], 0.1, 15)[1:], *astigmatic, *paths]
-    terms = by_width(trial, fit.terms, paths)
+    terms = by_width(trial, terms, paths)
     return corrected(terms) if terms.any() else None
 
 

@@ -1,20 +1,24 @@
 """Two searches for a PSF's corrections. Each gives back its start unless held-out pixels agree."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from napari_deblur.estimation.trial import Fit, Trial, convinces
+from napari_deblur.estimation.trial import Fit, Trial, convinces, softened
 
 ROUNDS, PROBE, LONGEST_STEP, SETTLED, MOST_ABERRATION = 5, 0.02, 0.4, 0.03, 1.6
 # A pull towards no correction. It holds the terms that a dense specimen leaves open.
 DOUBT = 0.02
 # Steps that multiply the misfit by this are not following an aberration.
 ASTRAY = 1.15
-# The share of the held-out error that a change of width has to remove. A smooth specimen is
-# predicted up to 1% better by a PSF that is too wide.
-WIDTH_GAIN = 0.012
+# The share of the held-out error that a change of width has to remove; and the share that no
+# specimen's smoothness accounts for.
+WIDTH_GAIN, BEYOND_SMOOTHNESS = 0.012, 0.2
+# The most iterations for a new PSF and for the given one. A volume is too large to run to
+# convergence, where speed alone could win, so there the given one gets over twice as many.
+EFFORTS = {2: (70, 70), 3: (24, 56)}
 
 
 def by_phase(trial: Trial, start: Fit, free: Sequence[int], least: float) -> Fit:
@@ -63,19 +67,31 @@ def by_width(trial: Trial, start: Tensor, paths: Iterable[Tensor]) -> Tensor:
     """Walk along each path, whose rows are added to the terms, while cross-validation gains.
 
     A narrower PSF always fits the used pixels better, so only held-out ones can tell a width.
-    A second fold of them has to confirm it. A volume is too large to run to convergence, where
-    speed alone could win; there the given PSF gets over twice the iterations.
     """
-    effort, rival = (70, 70) if trial.given.ndim == 2 else (24, 56)
-    terms, least = start, float(trial.least_errors(start, effort, 0).sum())
+    effort, rival = EFFORTS[trial.given.ndim]
+    terms, least = start, float(trial.least_errors(trial.family(start), effort, 0).sum())
     for path in paths:
         for further in terms + path:
-            error = float(trial.least_errors(further, effort, 0).sum())
+            error = float(trial.least_errors(trial.family(further), effort, 0).sum())
             if error < 0.998 * least:
                 terms, least = further, error
             elif error > (1.005 if effort == rival else 0.998) * least:
                 break
-    if terms is start:
+    return confirmed(trial, start, terms)
+
+
+def confirmed(trial: Trial, start: Tensor, terms: Tensor) -> Tensor:
+    """The `terms`, if they beat `start` on a second fold of held-out pixels.
+
+    A smooth specimen is predicted better by any PSF that is too wide, so they must also beat
+    the start when that is merely softened.
+    """
+    if terms.equal(start):
         return start
-    errors = trial.least_errors(start, rival, 1), trial.least_errors(terms, effort, 1)
-    return terms if convinces(*errors, WIDTH_GAIN) else start
+    effort, rival = EFFORTS[trial.given.ndim]
+    given, new = trial.family(start), trial.least_errors(trial.family(terms), effort, 1)
+    old = trial.least_errors(given, rival, 1)
+    if convinces(old, new, BEYOND_SMOOTHNESS):
+        return terms
+    others = chain([old], (trial.least_errors(psf, rival, 1) for psf in softened(given)))
+    return terms if all(convinces(errors, new, WIDTH_GAIN) for errors in others) else start

@@ -16,6 +16,8 @@ HELD_OUT = 0.1
 LEAST_SEEN = 0.45
 # A squared misfit this many times the noise variance is signal that is still to be fitted.
 UNEXPLAINED = 1.5
+# After the network, a change is made if it is this many standard errors, or this many pixels wide.
+SIGNIFICANT, WIDE = 2.0, 8.0
 
 
 class Counts(NamedTuple):
@@ -106,13 +108,21 @@ def _excess(counts: Counts, recorded: Tensor, seen: Tensor, out: Tensor) -> Tens
 def reconciled(scene: Tensor, counts: Counts, blur: Blur, steps: int) -> Tensor:
     """In place, a few textbook iterations, which first of all put each object's light right.
 
-    They act on the scene with its background, so that it may stay a little under zero.
+    They act on the scene with its background, so that it may stay a little under zero. Fine
+    changes that noise alone could call for are not made, since they would put the noise back.
     """
     scene.clamp_(min=-counts.background)
     recorded = (counts.light + counts.background).clamp_(min=0)
     pace, ratio = _pace(blur, scene.new_ones(blur.frame)), torch.empty_like(recorded)
+    chance = SIGNIFICANT**2 * counts.gain * float(blur.psf.square().sum())
+    wide = blur.otf.conj() * torch.exp(-0.5 * WIDE**2 * blur.roughness)
     for _ in range(steps):
-        change = blur.adjoint(_excess(counts, recorded, blur.forward(scene), ratio)).mul_(pace)
+        seen = blur.forward(scene)
+        variance = bridge(seen, blur).clamp(min=0).add_(counts.background)
+        _excess(counts, recorded, seen, ratio)
+        change, broad = (blur.filter(ratio, gain).mul_(pace) for gain in (blur.otf.conj(), wide))
+        size = (change - broad).square_().mul_(variance).add_(1e-20)
+        change.lerp_(broad, torch.div(pace, size, out=size).mul_(chance).clamp_(max=1))
         scene.addcmul_(change.clamp_(-1, 2), scene + counts.background)
     return scene
 
