@@ -33,7 +33,7 @@ def main() -> int:
     home = ROOT / ".tox" / "runner"
     venv.create(home, with_pip=True)
     python = home / ("Scripts" if os.name == "nt" else "bin") / "python"
-    subprocess.check_call([python, "-m", "pip", "install", "--quiet", "tox"])
+    subprocess.check_call([python, "-m", "pip", "install", "--quiet", "tox-uv"])
     return subprocess.call([python, "-m", "tox", *(sys.argv[1:] or ["-e", "tests"])], cwd=ROOT)
 
 

@@ -2,30 +2,19 @@
 
 import struct
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from pylibCZIrw import czi
 
 import napari_deblur as nd
 
-PIXELS = np.random.default_rng(0).integers(4000, size=(2, 2, 3, 13, 17), dtype=np.uint16)
-ZEISS = """<ImageDocument><Metadata><Information><Instrument><Objectives><Objective>
-<LensNA>1.4</LensNA><Immersion>Oil</Immersion></Objective></Objectives></Instrument>
-<Image><Dimensions><Channels>
-<Channel Name="EGFP"><EmissionWavelength>509</EmissionWavelength><PinholeSizeAiry>1.2
-</PinholeSizeAiry><AcquisitionMode>LaserScanningConfocalMicroscopy</AcquisitionMode></Channel>
-<Channel Name="DAPI"/></Channels></Dimensions></Image></Information><Scaling><Items>
-<Distance Id="X"><Value>1e-7</Value></Distance><Distance Id="Y"><Value>2e-7</Value></Distance>
-<Distance Id="Z"><Value>3e-7</Value></Distance></Items></Scaling></Metadata></ImageDocument>"""
+PIXELS = (np.arange(2652) * 37 % 4000).astype(np.uint16).reshape(2, 2, 3, 13, 17)
+CZI = Path(__file__).with_name("czi")
 
 
 def write_czi(path):
-    with czi.create_czi(str(path)) as file:
-        for scene, c, z in np.ndindex(PIXELS.shape[:3]):
-            file.write(PIXELS[scene, c, z], (50 * scene, -5), {"C": c, "Z": z}, scene=scene)
-    with czi.edit_czi(str(path)) as file, file.edit_session() as builder:
-        builder.set_xml(ZEISS)
+    (CZI / "scenes.czi").copy(path)
 
 
 def write_lif(path):
@@ -91,16 +80,20 @@ def test_a_truncated_file_is_named(path):
 def test_a_missing_reader_names_the_extra(path, monkeypatch):
     for name in ("zeiss", "leica"):
         monkeypatch.delitem(sys.modules, f"napari_deblur.io.{name}", raising=False)
-    for name in ("pylibCZIrw", "liffile"):
+    for name in ("czifile", "liffile"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(ValueError, match='"formats"'):
         nd.read_image(path)
 
 
-def test_czi_colour_is_rgb(tmp_path):
-    colours = np.moveaxis(PIXELS[0, 0], 0, -1).astype(np.uint8)
-    with czi.create_czi(str(tmp_path / "a.czi")) as file:
-        file.write(colours[..., ::-1].copy())
-    image = nd.read_image(tmp_path / "a.czi")
+def test_czi_colour_is_rgb():
+    image = nd.read_image(CZI / "colour.czi")
     assert (image.axes, image.spacing) == ("YXS", None)
-    np.testing.assert_array_equal(image, colours)
+    np.testing.assert_array_equal(image, np.moveaxis(PIXELS[0, 0], 0, -1).astype(np.uint8))
+
+
+def test_a_compressed_czi_mosaic_is_stitched():
+    image, whole = nd.read_image(CZI / "mosaic.czi", lazy=True), np.concatenate(PIXELS[0], -1)
+    assert image.axes == "TYX"
+    np.testing.assert_array_equal(image, whole)
+    np.testing.assert_array_equal(image.data[2, 3:, 10:25], whole[2, 3:, 10:25])

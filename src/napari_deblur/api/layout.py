@@ -103,7 +103,7 @@ class Layout:
     spacing: tuple[float | None, ...]
 
     @classmethod
-    def of(cls, image: Image, ndim: int, spacing: Sequence[float] | None = None) -> "Layout":
+    def of(cls, image: Image, ndim: int, spacing: Sequence[float] | None = None) -> Layout:
         """The layout for a PSF of `ndim` axes."""
         axes = image.axes
         if ndim == 3 and "Z" not in axes:
@@ -155,7 +155,7 @@ class Layout:
         space = moved.shape[-len(self.spatial) :]
         frames = math.prod(moved.shape[: len(self.batch)])
         with np.errstate(over="ignore"):
-            return np.require(moved, np.float32, "CAW").reshape(frames, -1, *space)
+            return np.require(moved, np.float32, ["C", "A", "W"]).reshape(frames, -1, *space)
 
     def pack(self, work: NDArray[np.float32], shape: Sequence[int]) -> NDArray[np.float32]:
         """The inverse of `unpack`, for a stack of results, each of the block's `shape`."""

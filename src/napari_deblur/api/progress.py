@@ -51,7 +51,7 @@ class Reporter:
     def __post_init__(self) -> None:
         self.done = 0.0
 
-    def part(self, start: float, end: float, stage: str | None = None) -> "Reporter":
+    def part(self, start: float, end: float, stage: str | None = None) -> Reporter:
         return Reporter(self.callback, stage or self.stage, self._at(start), self._at(end))
 
     def send(self, done: float, detail: Progress | None = None) -> None:

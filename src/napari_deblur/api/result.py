@@ -51,7 +51,7 @@ class Result:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, image: Any, layout: Layout, settings: Settings, tally: Tally | None) -> "Result":
+    def of(cls, image: Any, layout: Layout, settings: Settings, tally: Tally | None) -> Result:
         channels = settings.channels
         notes = [
             f"Channel {number}: {note}" if len(channels) > 1 else note

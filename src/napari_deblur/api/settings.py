@@ -95,7 +95,7 @@ class Settings:
     channels: tuple[ChannelSettings, ...]
     axes: str
 
-    def with_strength(self, strength: float) -> "Settings":
+    def with_strength(self, strength: float) -> Settings:
         return replace(self, channels=tuple(replace(c, strength=strength) for c in self.channels))
 
     def record(self) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class Settings:
         return {**header(), "axes": self.axes, "channels": channels}
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "Settings":
+    def from_record(cls, record: Mapping[str, Any]) -> Settings:
         if "channels" not in record:
             raise ValueError("it holds no napari-deblur settings. Use a result or saved settings.")
         if record["format"] > FORMAT:

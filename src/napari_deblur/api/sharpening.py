@@ -86,7 +86,7 @@ def _broadcast(mask: Any, layout: Layout) -> NDArray[np.bool_]:
         ]
         if list(region.shape) == shape:
             added = [n for n, axis in enumerate(layout.axes) if axis in dropped]
-            return np.broadcast_to(np.expand_dims(region, added), layout.shape)
+            return np.broadcast_to(np.expand_dims(region, tuple(added)), layout.shape)
     raise ValueError(
         f"The mask is {region.shape}, but the image is {layout.shape}. Give one that covers it, "
         "or one plane of it."

@@ -24,7 +24,7 @@ class Tally(NamedTuple):
     checked: int = 0
     squares: float = 0.0
 
-    def plus(self, other: "Tally") -> "Tally":
+    def plus(self, other: Tally) -> Tally:
         return Tally(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 

@@ -103,7 +103,7 @@ def reading(path: Path) -> Iterator[None]:
         if path.is_file() and not path.stat().st_size:
             raise ValueError("it is empty. Copy or save it again.")
         yield
-    except (PermissionError, MemoryError):
+    except PermissionError, MemoryError:
         raise
     except ModuleNotFoundError as error:
         raise ValueError(

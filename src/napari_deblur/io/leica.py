@@ -34,6 +34,7 @@ def read(path: Path, scene: int, lazy: bool) -> Image:
         steps = {
             axis: micrometres(abs(places[1] - places[0]), "m")
             for axis, places in image.coords.items()
+            if axis in ("Z", "Y", "X")
         }
     data = data[tuple(position if name == "M" else slice(None) for name in image.dims)]
     axes = "".join(name if name in tuple("TZCYXS") else "Q" for name in image.dims if name != "M")

@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from pylibCZIrw import czi
+from czifile import CziFile
 
 from napari_deblur.io.image import EAGER_BYTES, Image, micrometres, recorded, spacing_of
 from napari_deblur.io.lazy import in_chunks
@@ -14,24 +14,15 @@ from napari_deblur.io.ome import IMMERSIONS, MODALITIES
 
 
 def count_scenes(path: Path) -> int:
-    with czi.open_czi(str(path)) as file:
-        return max(len(file.scenes_bounding_rectangle_no_pyramid), 1)
+    with CziFile(path) as file:
+        return len(file.scenes)
 
 
 def read(path: Path, scene: int, lazy: bool) -> Image:
-    with czi.open_czi(str(path)) as file:
-        scenes = sorted(file.scenes_bounding_rectangle_no_pyramid.items())
-        number, box = scenes[scene] if scenes else (None, file.total_bounding_rectangle_no_pyramid)
-        sizes = {
-            name: stop - start
-            for name, (start, stop) in file.total_bounding_box_no_pyramid.items()
-            if name not in "YX" and stop - start > 1
-        }
-        root = ElementTree.fromstring(file.raw_metadata)
-    planes = Planes(
-        path.resolve(), number, box, {n: sizes[n] for n in sorted(sizes, key="TCZ".find)}
-    )
-    axes = "".join(n if n in "TCZ" else "Q" for n in planes.sizes) + "YX" + "S" * planes.colour
+    planes = Planes(path.resolve(), scene)
+    with CziFile(path) as file:
+        root = ElementTree.fromstring(file.metadata() or "<ImageDocument/>")
+    axes = "".join(name if name in "TCZYXS" else "Q" for name in planes.starts)
     if lazy or math.prod(planes.shape) * planes.dtype.itemsize > EAGER_BYTES:
         data = in_chunks(planes, axes)
     else:
@@ -65,28 +56,36 @@ def _optics(root: ElementTree.Element, channel: ElementTree.Element) -> dict[str
 
 
 class Planes:
-    """A scene's pixels, read plane by plane. Its tiles are stitched as the file places them."""
+    """A scene's pixels, read piece by piece. Its tiles are stitched as the file places them."""
 
-    def __init__(self, path: Path, scene: int | None, box: Any, sizes: dict[str, int]) -> None:
-        self.path, self.scene, self.origin, self.sizes = path, scene, (box.x, box.y), sizes
-        with czi.open_czi(str(path)) as file:
-            corner = file.read((*self.origin, 1, 1), scene=scene)
-            if len(set(file.pixel_types.values())) > 1:
+    def __init__(self, path: Path, scene: int) -> None:
+        with CziFile(path, squeeze=False) as file:
+            self.path, self.scene = path, list(file.scenes)[scene]
+            image = file.scenes[self.scene]
+            if len({entry.pixel_type for entry in image.directory_entries}) > 1:
                 raise ValueError("its channels have different pixel types. Export them one by one.")
-        self.dtype, self.colour = corner.dtype, corner.shape[-1] == 3
-        self.shape = (*sizes.values(), box.h, box.w, *[3] * self.colour)
-        self.ndim = len(self.shape)
+            sizes, starts = image.sizes, dict(zip(image.dims, image.start, strict=True))
+            self.dtype = image.dtype
+        names = [n for n in sorted(sizes, key="TCZYXS".find) if sizes[n] > 1 or n in "YX"]
+        self.starts = {name: starts[name] for name in names}
+        self.shape = tuple(sizes[name] for name in names)
+        self.ndim = len(names)
 
     def __getitem__(self, index: tuple[slice | int, ...]) -> Any:
         picked = [np.arange(n)[part] for n, part in zip(self.shape, index, strict=True)]
-        *leading, rows, columns = map(np.atleast_1d, picked[: len(self.sizes) + 2])
-        block = np.empty([np.size(part) for part in picked], self.dtype)
-        with czi.open_czi(str(self.path)) as file:
-            for place in np.ndindex(block.shape[: len(leading)]) if block.size else ():
-                plane = {n: int(a[i]) for n, a, i in zip(self.sizes, leading, place, strict=True)}
-                start = np.add(self.origin, (columns.min(), rows.min()))
-                area = (*start.tolist(), int(np.ptp(columns)) + 1, int(np.ptp(rows)) + 1)
-                pixels = file.read(area, plane, self.scene)[..., ::-1]  # The file holds BGR.
-                pixels = pixels[np.ix_(rows - rows.min(), columns - columns.min())]
-                block[place] = pixels[..., np.atleast_1d(picked[-1]) if self.colour else 0]
-        return block.reshape([len(part) for part in picked if np.ndim(part)])
+        shape = [len(part) for part in picked if np.ndim(part)]
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        parts = dict(zip(self.starts, map(np.atleast_1d, picked), strict=True))
+        box = {name: (self.starts[name] + p.min(), np.ptp(p) + 1) for name, p in parts.items()}
+        (x, width), (y, height) = (map(int, box[name]) for name in "XY")
+        chosen: dict[str, Any] = {
+            name: slice(int(start), int(start + size))
+            for name, (start, size) in box.items()
+            if name not in "YXS"
+        }
+        with CziFile(self.path, squeeze=False) as file:
+            block = file.scenes[self.scene](roi=(x, y, width, height), **chosen).asarray()
+        block = block.reshape([-1 if name == "S" else box[name][1] for name in parts])
+        inside = (p if name == "S" else p - p.min() for name, p in parts.items())
+        return block[np.ix_(*inside)].reshape(shape)

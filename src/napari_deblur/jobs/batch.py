@@ -151,7 +151,7 @@ class Batch:
 def _earlier_record(output: Path, origin: str) -> Mapping[str, Any]:
     try:
         record = read_record(output)
-    except (ValueError, OSError):
+    except ValueError, OSError:
         record = {}
     if record.get("origin") != origin:
         raise FileExistsError(

@@ -47,7 +47,7 @@ def items_of(sources: Sequence[Path], output: Path, suffix: str) -> Iterator[Ite
         try:
             with reading(source):
                 count = count_scenes(source)
-        except (ValueError, OSError):
+        except ValueError, OSError:
             count = 1  # It fails, with this message, when its turn comes.
         for scene in range(count):
             part = f"_scene{scene}" * (count > 1)

@@ -45,7 +45,7 @@ class Snapshot:
     limits: tuple[float, float]
 
     @classmethod
-    def of(cls, layer: ImageLayer | None, what: str = "an image") -> "Snapshot":
+    def of(cls, layer: ImageLayer | None, what: str = "an image") -> Snapshot:
         if layer is None:
             raise ValueError(f"Choose {what} layer first.")
         placement = {name: getattr(layer, name) for name in PLACEMENT}
@@ -96,7 +96,7 @@ class Snapshot:
             return None
         try:
             image = read_image(self.path, lazy=True)
-        except (ValueError, OSError):
+        except ValueError, OSError:
             return None  # Another plugin opened it, and the layer is all that there is to go by.
         return replace(image, data=None) if image.shape == tuple(self.data.shape) else None
 
@@ -115,7 +115,7 @@ class Snapshot:
 
     def result(
         self, data: Any, suffix: str, image: Image | None, limits: Any = None, **metadata: Any
-    ) -> "NewLayer":
+    ) -> NewLayer:
         """A layer that lies and looks like this one."""
         low, high = limits or self.limits
         details = {"source": self.name, "image": image and replace(image, data=None), **metadata}

@@ -71,7 +71,7 @@ def _read_layers(name: str) -> list[LayerData]:
     ]
 
 
-def _layers(sample: "Sample", name: str) -> list[LayerData]:
+def _layers(sample: Sample, name: str) -> list[LayerData]:
     psf = psf_layer(sample.psf, f"{name} PSF")
     return [
         (psf.data, psf.options | {"visible": False}, "image"),
@@ -97,7 +97,7 @@ def aberrated_stack() -> list[LayerData]:
     return _layers(samples.aberrated_stack(), "Aberrated stack")
 
 
-def show_demo(sample: "Sample", result: "Result") -> None:
+def show_demo(sample: Sample, result: Result) -> None:
     import napari
 
     viewer = napari.Viewer(title="napari-deblur demo")

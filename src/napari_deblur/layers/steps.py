@@ -21,7 +21,7 @@ class Ladder:
     alpha: float
     count: int
 
-    def __deepcopy__(self, _: Any) -> "Ladder":
+    def __deepcopy__(self, _: Any) -> Ladder:
         return self
 
     def fused(self, estimates: Sequence[Any], model: str, **shared: Unpack[Shared]) -> NewLayer:

@@ -27,7 +27,7 @@ def data_to_world(layer: Any, ndim: int) -> NDArray[np.float64]:
 
 
 def region_of(
-    viewer: "napari.Viewer", layer: ImageLayer, box: Shapes | None = None, largest: int = LARGEST
+    viewer: napari.Viewer, layer: ImageLayer, box: Shapes | None = None, largest: int = LARGEST
 ) -> tuple[slice, ...]:
     """The layer's pixels under the box, or else in view: one plane's middle, `largest` at most."""
     shape = np.array(layer.level_shapes[0][: layer.ndim])
@@ -134,7 +134,7 @@ class Drawing:
 class PassingLayer:
     """A preview, or a run's state so far. Showing it leaves the selection alone."""
 
-    def __init__(self, viewer: "napari.Viewer") -> None:
+    def __init__(self, viewer: napari.Viewer) -> None:
         self.viewer = viewer
         self.layer: ImageLayer | None = None
 

@@ -47,7 +47,7 @@ class Model:
             else:
                 self.net = CompactNet(inputs, design.widths, design.ndim, photons)
         layout = torch.channels_last if design.ndim == 2 else torch.channels_last_3d
-        self.net.float().to(memory_format=layout).eval()  # type: ignore[call-overload]
+        self.net.float().to(memory_format=layout).eval()
 
     def lambdas(self, noise: float) -> tuple[float, ...]:
         return tuple(strength / noise**2 for strength in self.design.strengths)

@@ -74,7 +74,8 @@ def painted_over(image: Tensor, holes: Tensor) -> Tensor:
         values, weights = pair[:, :1], pair[:, 1:]
         if max(pair.shape[-2:]) == 1:
             return values / (weights + 1e-12)
-        coarse = filled(functional.adaptive_avg_pool2d(pair, [-(-n // 2) for n in pair.shape[-2:]]))
+        rows, columns = (-(-n // 2) for n in pair.shape[-2:])
+        coarse = filled(functional.adaptive_avg_pool2d(pair, (rows, columns)))
         around = functional.interpolate(coarse, pair.shape[-2:], mode="bilinear")
         return torch.lerp(around, values / (weights + 1e-12), (2 * weights).clamp(max=1))
 

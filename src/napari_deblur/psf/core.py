@@ -82,7 +82,7 @@ class PSF:
         return {"spacing": self.spacing, "optics": optics, "notes": self.notes}
 
     @classmethod
-    def from_record(cls, data: ArrayLike, record: Mapping[str, Any]) -> "PSF":
+    def from_record(cls, data: ArrayLike, record: Mapping[str, Any]) -> PSF:
         optics = Optics(**record["optics"]) if record["optics"] else None
         return cls(np.asarray(data), record["spacing"], optics, tuple(record["notes"]))
 
@@ -124,7 +124,7 @@ class PSF:
         tifffile.imwrite(path, self.data, imagej=True, resolution=resolution, metadata=metadata)
 
 
-def as_psf(psf: "PSF | ArrayLike", *, spacing: Sequence[float] | None = None) -> PSF:
+def as_psf(psf: PSF | ArrayLike, *, spacing: Sequence[float] | None = None) -> PSF:
     """Check and repair an array, and return it as a `PSF` whose `notes` list the repairs.
 
     Examples

@@ -35,7 +35,7 @@ class Recipe:
     fresh: float
 
     @classmethod
-    def of(cls, design: Design, cores: int) -> "Recipe":
+    def of(cls, design: Design, cores: int) -> Recipe:
         """A GPU takes a large batch as quickly as a small one, if spare `cores` can feed it."""
         if design.architecture == "paper":
             return cls((101, 101), 2, 2e-4, 1.0)

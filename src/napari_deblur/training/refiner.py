@@ -47,7 +47,7 @@ def fit_refiner(
 ) -> None:
     """Train in place; `report` gets the step, the seconds spent and the batch's gain in dB."""
     rng = np.random.default_rng(seed)
-    learner = Learner(net.to(memory_format=torch.channels_last), 1e-3)  # type: ignore[call-overload]
+    learner = Learner(net.to(memory_format=torch.channels_last), 1e-3)
     lessons = _lessons(net, camera, rng)
     pools: dict[int, list[Lesson]] = defaultdict(list)
     start = time.monotonic()

@@ -39,7 +39,10 @@ def _field(rng: np.random.Generator, shape: tuple[int, ...], sizes: NDArray[np.f
 
 
 def _splat(
-    shape: tuple[int, ...], points: Volume, weights: Volume, width: NDArray[np.float64]
+    shape: tuple[int, ...],
+    points: NDArray[np.floating],
+    weights: NDArray[np.floating],
+    width: NDArray[np.float64],
 ) -> Volume:
     inside = ((points >= 0) & (points < np.array(shape) - 1)).all(axis=1)
     corner, fraction = np.divmod(points[inside], 1)

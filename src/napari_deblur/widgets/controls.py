@@ -118,7 +118,7 @@ class LayerChoice(ComboBox):
 
     def __init__(
         self,
-        viewer: "napari.Viewer",
+        viewer: napari.Viewer,
         likely: Callable[[Layer], bool],
         kinds: Sequence[type[Layer]] = (ImageLayer,),
     ) -> None:

@@ -101,7 +101,7 @@ class DeblurWidget(TaskWidget):
             for order in orders
         ]
 
-        def work(report: "Callback") -> Any:
+        def work(report: Callback) -> Any:
             from napari_deblur.api.progress import Reporter
 
             results = []
@@ -162,7 +162,7 @@ class DeblurWidget(TaskWidget):
         key, strength = self._key(order, options), round(self.strength.value, 3)
         region, plan = region_of(self.viewer, order.layer, self.box.value), self._plans.get(key)
 
-        def work(report: "Callback") -> Any:
+        def work(report: Callback) -> Any:
             from napari_deblur.layers.deblur import planned, previewed
 
             image = order.image()

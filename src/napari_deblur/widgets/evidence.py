@@ -45,12 +45,12 @@ class Evidence:
         self.button.clicked.connect(self.show)
 
     def offer(
-        self, pairs: Sequence[tuple[ImageLayer, ImageLayer]], done: Sequence["Deblurred"]
+        self, pairs: Sequence[tuple[ImageLayer, ImageLayer]], done: Sequence[Deblurred]
     ) -> None:
         self.pairs, self.done, self.curtain.value = pairs, done, 0
         self.profile.box.visible = False
 
-    def _in_view(self) -> tuple[ImageLayer, "Deblurred", tuple[slice, ...]] | None:
+    def _in_view(self) -> tuple[ImageLayer, Deblurred, tuple[slice, ...]] | None:
         """The selected result, or else the last one that is still there."""
         present = [
             (after, done)

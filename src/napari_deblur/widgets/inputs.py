@@ -57,7 +57,7 @@ class Order:
             self.source, *(self.options.get(name) for name in ("axes", "spacing", "optics"))
         )
 
-    def deblur(self, report: Any, **options: Any) -> "Deblurred":
+    def deblur(self, report: Any, **options: Any) -> Deblurred:
         from napari_deblur.layers.deblur import deblur_snapshot
 
         return deblur_snapshot(self.source, self.psf(), **self.options, **options, progress=report)
@@ -77,9 +77,7 @@ class Order:
 class Inputs:
     """`image`, `source`, and whichever of `psf`, `psf_file` and `optics` the source needs."""
 
-    def __init__(
-        self, viewer: "napari.Viewer", *, blind: bool = True, several: bool = False
-    ) -> None:
+    def __init__(self, viewer: napari.Viewer, *, blind: bool = True, several: bool = False) -> None:
         self.viewer, self.blind, self.several = viewer, blind, several
         self.image = LayerChoice(viewer, is_picture)
         self.stack = ComboBox(choices=STACKS)

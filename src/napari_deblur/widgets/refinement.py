@@ -47,7 +47,7 @@ class RefinementWidget(TaskWidget):
 
         return work
 
-    def show_progress(self, update: "Progress") -> None:
+    def show_progress(self, update: Progress) -> None:
         super().show_progress(update)
         if update.psf is None or (source := self._source) is None:
             return

@@ -45,7 +45,7 @@ class TaskWidget(QScrollArea):
     and `error` holds the message of a run that failed.
     """
 
-    def __init__(self, viewer: "napari.Viewer", action: str, tooltip: str) -> None:
+    def __init__(self, viewer: napari.Viewer, action: str, tooltip: str) -> None:
         super().__init__()
         self.viewer = viewer
         self.error: str | None = None
@@ -92,7 +92,7 @@ class TaskWidget(QScrollArea):
         """Show the work's outcome, and say what was done."""
         raise NotImplementedError
 
-    def show_progress(self, update: "Progress") -> None:
+    def show_progress(self, update: Progress) -> None:
         self.progress.value = round(1000 * update.fraction)
         self.status.value = f"{update.stage}…"
 
@@ -146,7 +146,7 @@ class TaskWidget(QScrollArea):
     def _work(self, work: Work, finish: Callable[[Any], str], passing: bool) -> None:
         shown = time.monotonic() if passing else 0.0
 
-        def report(update: "Progress") -> None:
+        def report(update: Progress) -> None:
             nonlocal shown
             if self._stop.is_set() or not threading.main_thread().is_alive():
                 raise Cancelled
