@@ -360,3 +360,12 @@ def test_samples_open_with_their_psf_chosen(viewer, key):
     widget.refine.value = False
     result = press(widget)
     assert (result.data.shape, result.rgb) == (image.data.shape, image.rgb)
+
+
+def test_the_first_training_after_a_viewer_has_drawn_does_not_crash():
+    code = (
+        "import napari, numpy; viewer = napari.Viewer(); viewer.add_image(numpy.eye(9)); "
+        "viewer.screenshot(); import torch; from napari_deblur.training.learner import Learner; "
+        "Learner(torch.nn.Linear(1, 1), 0.1); viewer.screenshot(); viewer.close()"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

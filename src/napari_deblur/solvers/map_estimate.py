@@ -48,7 +48,7 @@ def map_estimates(
     estimates = []
     for strength in lambdas:
         data = complete(
-            image, blur, unknown, smoothness=2 / strength, steps=150, tolerance=5e-4, tick=tick
+            image, blur, unknown, smoothness=2 / strength, steps=150, tolerance=1e-4, tick=tick
         )
         estimates.append(blur.crop(estimates_from(data, blur, [strength], alpha)))
     return torch.cat(estimates)

@@ -1,5 +1,10 @@
 """The optimiser and its schedule."""
 
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +14,7 @@ class Learner:
 
     def __init__(self, net: nn.Module, rate: float, *, paper: bool = False) -> None:
         self.net, self.rate, self.paper, self.steps = net, rate, paper, 0
+        _load_triton_apart()
         named = dict(net.named_parameters())
         inner = [p for name, p in named.items() if p.ndim > 3 and "head" not in name and not paper]
         # Muon takes matrices, so it gets views of the convolutions' channels-last weights.
@@ -36,6 +42,17 @@ class Learner:
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = self.rate * pace
             optimiser.step()
+
+
+def _load_triton_apart() -> None:
+    """Optimisers import Triton, which crashes if it binds to the LLVM of napari's OpenGL driver."""
+    if sys.platform == "linux" and "OpenGL" in sys.modules and find_spec("triton"):
+        flags = sys.getdlopenflags()
+        sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
+        try:
+            import_module("triton")
+        finally:
+            sys.setdlopenflags(flags)
 
 
 def _matrix(weight: Tensor) -> Tensor:
