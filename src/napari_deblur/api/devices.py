@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from napari_deblur.api.layout import check_finite
 
 UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
-# What Python, torch and the network take before any pixel is read.
-OVERHEAD = 0.75e9
+# What Python, a CUDA build of torch and the network take before any pixel is read.
+OVERHEAD = 1.15e9
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -39,8 +39,8 @@ def memory_bytes(memory: str | float | None) -> float | None:
     if memory is None:
         return None
     parsed = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?) *([kmgt]?)i?b?", str(memory).strip().lower())
-    if not parsed or float(parsed[1]) * UNITS[parsed[2]] < 1e9:
-        raise ValueError(f"The memory limit is {memory!r}. Give at least 1 GB, as in '2GB'.")
+    if not parsed or float(parsed[1]) * UNITS[parsed[2]] < 1.5e9:
+        raise ValueError(f"The memory limit is {memory!r}. Give at least 1.5 GB, as in '2GB'.")
     return float(parsed[1]) * UNITS[parsed[2]]
 
 
