@@ -217,7 +217,7 @@ def plot(races: dict[str, dict[str, Curve]], path: Path) -> None:
             axes.plot(*zip(*curves[name], strict=True), "o-" if ours else "x--", label=name)
         axes.set(xscale="log", title=title, xlabel="seconds", ylabel="PSNR gained, dB")
         axes.set_ylim(bottom=max(axes.get_ylim()[0], -4))
-    axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.savefig(path, dpi=100)
 
 
