@@ -23,7 +23,7 @@ def gaussian_psf(sigma: float | Sequence[float]) -> PSF:
     if sigmas.shape not in ((2,), (3,)):
         raise ValueError(f"sigma is {sigma}. Give one number, or one for each of 2 or 3 axes.")
     axes = np.ix_(*(_axis(4 * s, len(sigmas)) / s for s in sigmas))
-    return PSF(np.exp(-sum(axis**2 for axis in axes) / 2))
+    return PSF(np.asarray(np.exp(-sum(axis**2 for axis in axes) / 2)))
 
 
 def disk_psf(radius: float) -> PSF:

@@ -49,7 +49,8 @@ class Microscope:
     def example(self, rng: np.random.Generator) -> Example:
         ndim = self.model.design.ndim
         true, given, stretch = self.psfs(rng)
-        scene = self.scene(rng, np.add(FRAMES[ndim], 2 * np.array(MARGINS[ndim])), stretch)
+        shape = [n + 2 * m for n, m in zip(FRAMES[ndim], MARGINS[ndim], strict=True)]
+        scene = self.scene(rng, shape, stretch)
         window = tuple(slice(m, -m) for m in MARGINS[ndim])
         light = signal.fftconvolve(scene, true.data, "same")[window].clip(0)
         bright = max(float(np.quantile(light, 0.999)), 0.2 * float(light.max()), 1e-3)
@@ -90,7 +91,7 @@ class Microscope:
 
     def scene(self, rng: np.random.Generator, shape: Sequence[int], stretch: float) -> Volume:
         if not self.images or rng.random() > self.real:
-            return specimen(rng, [int(n) for n in shape], stretch=stretch)
+            return specimen(rng, shape, stretch=stretch)
         image = self.images[int(rng.integers(len(self.images)))]
         image = np.pad(
             image,

@@ -77,7 +77,8 @@ class Camera:
         margin = max(kernel.shape) // 2 + 8
         window = np.s_[margin:-margin, margin:-margin]
         scene = self.scene(rng, size + 2 * margin)
-        return scene, window, *capture(signal.fftconvolve(scene, kernel, "same")[window], rng)
+        light = np.asarray(signal.fftconvolve(scene, kernel, "same"), dtype=np.float64)
+        return scene, window, *capture(light[window], rng)
 
     def scene(self, rng: np.random.Generator, size: int) -> Plane:
         """A random view, as crisp as a downsized photograph or as soft as a lens leaves one."""
