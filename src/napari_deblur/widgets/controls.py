@@ -16,7 +16,7 @@ from napari_deblur.layers.convert import looks_like_psf, own
 if TYPE_CHECKING:
     import napari
 
-LABEL_WIDTH = 112
+LABEL_WIDTH = 120
 
 
 def plain_label(text: str = "") -> Label:
