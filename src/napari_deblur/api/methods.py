@@ -1,6 +1,6 @@
 """What each method does to one block of one channel, once its settings are resolved."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,9 @@ from napari_deblur.operators.outliers import mend_hot_pixels
 from napari_deblur.solvers.lights import without_lights
 from napari_deblur.solvers.map_estimate import map_estimates
 from napari_deblur.solvers.richardson_lucy import Counts, after
+
+# The network sees less far than a deconvolution rings. This is a multiple of its coarsest step.
+NETWORK_HALO = 32
 
 
 class Prepared(NamedTuple):
@@ -60,8 +63,13 @@ def counts_of(prepared: Prepared, settings: ChannelSettings) -> Counts:
     )
 
 
-def solve(prepared: Prepared, settings: ChannelSettings, tick: Callable[[], None]) -> Tensor:
-    """The results at unit span, stacked on a new first axis: one, or one for each λ of "map"."""
+def solve(
+    prepared: Prepared, settings: ChannelSettings, kept: Sequence[slice], tick: Callable[[], None]
+) -> Tensor:
+    """The results at unit span, stacked on a new first axis: one, or one for each λ of "map".
+
+    Only the part `kept` of each spatial axis is final.
+    """
     image, psf, clipped, _ = prepared
     if settings.method == "none":
         return image[None]
@@ -89,7 +97,12 @@ def solve(prepared: Prepared, settings: ChannelSettings, tick: Callable[[], None
     opponent = settings.opponent and image.shape[1] == 3
     estimates = map_estimates(image, blur, lambdas, alpha, clipped, tick, opponent=opponent)
     estimates = estimates if lights is None else estimates + lights
-    return fuse(estimates, prepared, settings) if settings.model else estimates
+    if not settings.model:
+        return estimates
+    near = last_axes(slice(max(s.start - NETWORK_HALO, 0), s.stop + NETWORK_HALO) for s in kept)
+    result = estimates[None, len(estimates) // 2].clone()
+    result[near] = fuse(estimates[near], prepared, settings)
+    return result
 
 
 def fuse(estimates: Tensor, prepared: Prepared, settings: ChannelSettings) -> Tensor:

@@ -54,6 +54,12 @@ def cuts(
         if not roomy:
             break
         counts[max(roomy, key=lambda a: side(a, counts[a]) / (halos[a] + 8))] += 1
+    for axis in range(len(counts)):  # A later cut can make an earlier one needless.
+        while counts[axis] > 1 and size() <= most:
+            counts[axis] -= 1
+            if size() > most:
+                counts[axis] += 1
+                break
     sizes = enumerate(zip(layout.axes, layout.shape, strict=True))
     result = [_even(n, n if axis == "S" or i in layout.spatial else 1) for i, (axis, n) in sizes]
     for axis, count, halo in zip(layout.spatial, counts, halos, strict=True):

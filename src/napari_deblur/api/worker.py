@@ -76,14 +76,15 @@ class Worker:
         settings = self.settings.channels[layout.channel_of(tile.outer)]
         whole = on_device(layout.unpack(block), device)
         prepared = methods.prepare(whole[:, :3], settings)
+        parts = [tile.kept[axis] for axis in layout.spatial]
         if earlier is None:
-            results = methods.solve(prepared, settings, tick)
+            results = methods.solve(prepared, settings, parts, tick)
         else:
             stack = torch.stack([on_device(layout.unpack(one), device) for one in earlier])
             results = (stack[:, :, :3] - settings.offset) / settings.span
             if not self.residuals:
                 results = methods.fuse(results, prepared, settings)
-        kept = last_axes(tile.kept[axis] for axis in layout.spatial)
+        kept = last_axes(parts)
         tally = Tally(
             saturated=0 if prepared.clipped is None else int(prepared.clipped[kept].sum()),
             hot=_count_inside(prepared.hot[:, 2:], kept[1:]),
