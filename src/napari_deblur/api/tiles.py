@@ -46,27 +46,24 @@ def cuts(
     def side(axis: int, count: int) -> int:
         return math.ceil((layout.space[axis] + 2 * halos[axis] * (count - 1)) / count)
 
-    def size() -> int:
+    def size(counts: Sequence[int]) -> int:
         return layout.colours * math.prod(side(a, n) + margins[a] for a, n in enumerate(counts))
 
-    while size() > most:
+    while size(counts) > most:
         roomy = [a for a, n in enumerate(counts) if side(a, n + 1) >= 2.5 * halos[a] + ALIGNMENT]
         if not roomy:
             break
         counts[max(roomy, key=lambda a: side(a, counts[a]) / (halos[a] + 8))] += 1
     for axis in range(len(counts)):  # A later cut can make an earlier one needless.
-        while counts[axis] > 1 and size() <= most:
+        while counts[axis] > 1 and size([n - (a == axis) for a, n in enumerate(counts)]) <= most:
             counts[axis] -= 1
-            if size() > most:
-                counts[axis] += 1
-                break
     sizes = enumerate(zip(layout.axes, layout.shape, strict=True))
     result = [_even(n, n if axis == "S" or i in layout.spatial else 1) for i, (axis, n) in sizes]
     for axis, count, halo in zip(layout.spatial, counts, halos, strict=True):
         result[axis] = _overlapping(layout.shape[axis], count, halo)
     if layout.batch:
         last = layout.batch[-1]
-        result[last] = _even(layout.shape[last], frames or max(int(most / size()), 1))
+        result[last] = _even(layout.shape[last], frames or max(int(most / size(counts)), 1))
     return result
 
 
